@@ -14,7 +14,7 @@ from ..core.errors import CheckreinError
 from .output import JsonFlag, note, print_json, print_result, show, show_table
 
 if TYPE_CHECKING:
-    from ..evals import Comparison, Run
+    from ..evals import Comparison, Run, StoppingRule
 
 
 GateFlag = Annotated[
@@ -113,6 +113,12 @@ class ResultWriter:
         minimum for a score's mean) is given, because a floor can be checked on a single run.
         """
         return bool(self.rules.ratios or ((self._is_gated or self._junit) and not self.rules.floors))
+
+    def stopping_rule(self, margin: float | None) -> StoppingRule:
+        """Return the rule by which `--until-decided` waits for the gate, or for the verdict if there is no gate."""
+        from ..evals.comparisons.stopping import StoppingRule
+
+        return StoppingRule(margin=margin, gate=self._is_gated or bool(self._junit), **vars(self.rules))
 
     def deliver(self, results: Sequence[Comparison | Run]) -> None:
         """Print the results, and write the requested report files.

@@ -23,7 +23,7 @@ def draw() -> None:
         map(_report_part, run.report()),
     )
     score = next(iter(run.info.scores), "")
-    trials = sorted(run.trials, key=lambda trial: (trial.score(score) is None, trial.score(score) or 0))
+    trials = sorted(run.counted_trials, key=lambda trial: (trial.score(score) is None, trial.score(score) or 0))
     headers = ["Case", "Input and output", score or "Score", "Time", "Cost"]
     pass_fail = bool(score and run.scores[score].pass_hat_k)
     rows = (_row(trial, score, pass_fail) for trial in trials[start : start + PAGE_SIZE])

@@ -44,8 +44,8 @@ def _row(run: Run, other: RunListing | None) -> list[Content]:
     return [
         tag("div.preview", link(version(version_of(run.info), run.name), details), tag("div.muted", " · ".join(about))),
         tag("span.nowrap", view.format_time(run.info.created_ns)[:-3]),
-        count(len(run.cases)),
-        link(count(len(run.trials)), view.to_unfiltered("traces", run=run.name) if traced else None),
+        f"{len(run.cases) - len(run.skipped):,} of " * bool(run.skipped) + count(len(run.cases)),
+        link(count(len(run.counted_trials)), view.to_unfiltered("traces", run=run.name) if traced else None),
         link(primary_score(run), details),
         link(
             cost_text(run.cost.per_trial_usd, run.cost.notes),

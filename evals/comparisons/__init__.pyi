@@ -1,11 +1,12 @@
 from . import junit
 from .breakdowns import slice_keys
-from .comparison import Comparison, assert_gate, check_margin, compare, compare_each
+from .comparison import Comparison, assert_gate, check_margin, compare, compare_each, compare_for_gate
 from .fairness import is_scored_alike
 from .gates import Gate, GateRules
 from .pairing import Pairing
 from .report import case_score_text, caveats, change_cells, headline, metric_grid
 from .results import CaseChange, Metric, Slice, change_text, level_text
+from .stopping import StoppingRule, StoppingTest
 from .trends import Trend, clear_trends
 from .verdicts import PairedSample, compute_metrics, cost_and_latency_samples, score_sample
 
@@ -18,6 +19,8 @@ __all__ = [
     "PairedSample",
     "Pairing",
     "Slice",
+    "StoppingRule",
+    "StoppingTest",
     "Trend",
     "assert_gate",
     "case_score_text",
@@ -28,6 +31,7 @@ __all__ = [
     "clear_trends",
     "compare",
     "compare_each",
+    "compare_for_gate",
     "compute_metrics",
     "cost_and_latency_samples",
     "headline",

@@ -44,6 +44,7 @@ class Comparison(ComparisonResult, Reported):
         improved: The ids of the cases whose primary score rose, excluding flaky cases.
         regressed: The ids of the cases whose primary score fell, excluding flaky cases.
         flaky: The ids of the cases whose score varies so much between repeats that the change may be noise.
+        skipped: The ids of the cases that did not run because a run stopped early. They do not count as missing.
     """
 
     _sample: PairedSample
@@ -107,6 +108,9 @@ class Comparison(ComparisonResult, Reported):
             "left_out": dict(vars(self.left_out)),
             "scored_differently": self.scored_differently,
             "missing_share": self.missing_share,
+            "sampling": self.sampling,
+            "skipped_cases": len(self.skipped),
+            "reused": {"baseline": _reused(self.baseline), "candidate": _reused(self.candidate)},
             "margin": self.margin,
             "plan": dict(vars(self.plan)) if self.plan else None,
         }
@@ -234,10 +238,46 @@ def compare_each(
                 margin=margin,
                 plan=plan_sample_size(sample, margin, len(candidates)) if is_inconclusive else None,
                 gate_reason=gate,
+                sampling=pairing.sampling,
+                skipped=pairing.skipped,
                 _sample=sample,
             )
         )
     return comparisons
+
+
+def compare_for_gate(
+    baseline: Run, candidate: Run, score: str, margin: float | None, candidates: int, with_ratios: bool
+) -> ComparisonResult:
+    """Compute only what a verdict or a gate reads, for one of several `candidates` whose results are not all known."""
+    from .verdicts import compute_metrics, cost_and_latency_samples, score_sample
+
+    pairing = Pairing(baseline, candidate)
+    [(metric, reason)] = compute_metrics([score_sample(pairing, score)], margin, others=candidates - 1)
+    ratios = compute_metrics(cost_and_latency_samples(pairing)) if with_ratios else []
+    return ComparisonResult(
+        baseline=baseline,
+        candidate=candidate,
+        metrics=[metric, *(ratio for ratio, _ in ratios)],
+        changes=[],
+        flaky_changes=[],
+        slices=[],
+        left_out=pairing.left_out(score),
+        missing_share=pairing.missing_share(score),
+        margin=margin,
+        plan=None,
+        gate_reason=reason,
+        sampling=pairing.sampling,
+        skipped=pairing.skipped,
+    )
+
+
+def _reused(run: Run) -> dict[str, Any] | None:
+    """Describe the run's reused trials for JSON output, or return None if it has none."""
+    if not (reused := [trial for trial in run.trials if trial.reused_from]):
+        return None
+    sources = list(dict.fromkeys(trial.reused_from for trial in reused))
+    return {"trials": len(reused), "runs": sources, "oldest_ns": min(trial.reused_ns or 0 for trial in reused)}
 
 
 def _shared_scores(pairing: Pairing, primary: str) -> list[str]:

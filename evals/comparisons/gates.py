@@ -13,7 +13,17 @@ from ..reports.blocks import Paragraph, Report, Tone
 from ..reports.figures import score_text
 from ..reports.reported import Reported
 from ..runs.run import Run
-from .results import MAX_MISSING, MIN_CASES, ComparisonResult, GateReason, Kind, Outcome, outcome_of, size_text
+from .results import (
+    COST_EXACT_FROM,
+    MAX_MISSING,
+    MIN_CASES,
+    ComparisonResult,
+    GateReason,
+    Kind,
+    Outcome,
+    outcome_of,
+    size_text,
+)
 
 if TYPE_CHECKING:
     from ..scorers import Scorer
@@ -140,9 +150,10 @@ class GateRules:
 
         The check passes if the mean reaches `floor` even with every missing score set to the worst value. It fails if
         the mean falls short even with them set to the best value. Otherwise, or if too many scores are missing, it is
-        undecided.
+        undecided. If the run stopped early, the cases that it skipped could move the mean, so the whole interval of the
+        mean must be on one side of `floor`.
         """
-        from ..runs.summary import score_limits
+        from ..runs.summary import mean_interval, score_limits
 
         if name not in run.scores:
             raise CheckreinError(
@@ -152,14 +163,23 @@ class GateRules:
         known = [value for trial in run.trials if (value := trial.score(name)) is not None]
         limits = score_limits(known, run.info.ranges.get(name))
         _check_floor(name, floor, limits if known else None)
-        if score.mean is None or score.missing / len(run.trials) > self.max_missing:
-            return "missing", f"{score.missing:,} of {len(run.trials):,} {name} results for {run.name} are missing"
-        worst, best = (_imputed_mean(run, name, fill) for fill in limits or (min(known), max(known)))
+        trials = len(run.counted_trials)
+        if score.mean is None or score.missing / trials > self.max_missing:
+            return "missing", f"{score.missing:,} of {trials:,} {name} results for {run.name} are missing"
+        at_worst, at_best = (_imputed_means(run, name, fill) for fill in limits or (min(known), max(known)))
+        worst, best = round(fmean(at_worst), 12), round(fmean(at_best), 12)
+        if run.info.stopped_early:
+            low, high = mean_interval(at_worst, limits, "stopped")[0], mean_interval(at_best, limits, "stopped")[1]
+            is_known = limits or len(at_worst) >= COST_EXACT_FROM
+            worst, best = (low, high) if is_known and low is not None and high is not None else (-math.inf, math.inf)
         mean, least = (score_text(value, bool(score.pass_hat_k)) for value in (score.mean, floor))
         if worst >= floor:
             return "within_limit", f"{name} is {mean}, which meets the floor of {least}"
         if best < floor:
             return "past_limit", f"{name} is {mean}, under the floor of {least}"
+        if run.info.stopped_early:
+            doubt = f"the cases that did not run could put it on either side of the floor of {least}"
+            return "stopped_early", f"{name} is {mean}, and {doubt}"
         return (
             "fragile",
             f"{name} is {mean}, and the missing results could put it on either side of the floor of {least}",
@@ -175,16 +195,17 @@ class GateRules:
         metric = next((metric for metric in comparison.metrics if metric.kind == kind), None)
         if metric is None or not metric.cases:
             return "no_pairs", f"the change in {kind} is unknown"
-        shares = (
-            metric.missing_baseline / len(comparison.baseline.trials),
-            metric.missing_candidate / len(comparison.candidate.trials),
-        )
+        runs, skipped = (comparison.baseline, comparison.candidate), set(comparison.skipped)
+        counted = [[trial for trial in run.trials if trial.case not in skipped] for run in runs]
+        shares = metric.missing_baseline / len(counted[0]), metric.missing_candidate / len(counted[1])
         if max(shares) > self.max_missing:
             return "missing", f"the {kind} of {min(max(shares), 1):.1%} of the trials is unknown"
-        for run, missing in zip((comparison.baseline, comparison.candidate), shares, strict=True):
-            inexact = sum("inexact" in trial.cost_notes and trial.cost_usd is not None for trial in run.trials)
-            if kind == "cost" and inexact and missing + inexact / len(run.trials) > self.max_missing:
-                return "missing", f"the cost of {inexact:,} of the {len(run.trials):,} trials of {run.name} is inexact"
+        for run, trials, missing in zip(runs, counted, shares, strict=True):
+            inexact = sum("inexact" in trial.cost_notes and trial.cost_usd is not None for trial in trials)
+            if kind == "cost" and inexact and missing + inexact / len(trials) > self.max_missing:
+                return "missing", f"the cost of {inexact:,} of the {len(trials):,} trials of {run.name} is inexact"
+        if comparison.sampling == "stopped" and metric.cases < COST_EXACT_FROM:  # so few could miss a rare, huge value
+            return "stopped_early", f"after an early stop, a limit on {kind} needs at least {COST_EXACT_FROM} cases"
         if metric.candidate == 0:
             return "within_limit", f"the {kind} of {comparison.candidate.name} is 0"
         if metric.baseline == 0:
@@ -206,13 +227,10 @@ def _check_floor(name: str, floor: float, limits: tuple[float, float] | None) ->
         raise CheckreinError(f"The floor {name}={floor:g} must be {allowed}. For a pass rate of 90%, give 0.9.")
 
 
-def _imputed_mean(run: Run, name: str, fill: float) -> float:
-    """Return the run's mean for the score `name`, with every missing score replaced by `fill`.
-
-    Each case's trials are averaged first, so that every case has the same weight.
-    """
-    cases = ([trial.score(name) for trial in trials] for trials in run.cases.values())
-    return round(fmean(fmean(fill if value is None else value for value in values) for values in cases), 12)
+def _imputed_means(run: Run, name: str, fill: float) -> list[float]:
+    """Return the mean score `name` of each case that was not skipped, with every missing score replaced by `fill`."""
+    cases = ([trial.score(name) for trial in trials] for case, trials in run.cases.items() if case not in run.skipped)
+    return [fmean(fill if value is None else value for value in values) for values in cases]
 
 
 def gate_clause(comparison: ComparisonResult, reason: GateReason, max_missing: float) -> str:
@@ -232,6 +250,7 @@ def gate_clause(comparison: ComparisonResult, reason: GateReason, max_missing: f
         "margin_open": f"{new} may be more than {margin} worse",
         "loss_open": f"{metric.name} fell by {size_text(metric, metric.difference or 0)} in {new}, which is over 10% "
         "of the score's range, but there are too few cases to tell whether that is chance",
+        "stopped_early": f"the cases that did not run could still show that {new} is worse (run them with --resume)",
         "all_worst": f"every trial of both versions has the worst {metric.name} score, "
         "so a regression could not be detected",
     }

@@ -1,9 +1,15 @@
 """Matching the cases of two runs, so that each case is compared with itself."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ..runs.run import Run
 from ..runs.trial import NOT_RUN, Trial
+
+if TYPE_CHECKING:
+    from ..statistics.early_stopping import Sampling
 
 
 @dataclass(frozen=True)
@@ -29,22 +35,31 @@ class LeftOut:
 class Pairing:
     """The cases of two runs, matched by id.
 
-    A case whose content differs between the runs goes into `changed`, and not into `pairs`.
+    A case whose content differs between the runs goes into `changed`, and not into `pairs`. A case that an early stop
+    left unrun goes into `skipped`. The cases that did run are a random sample, so those are not missing results.
     """
 
     def __init__(self, baseline: Run, candidate: Run) -> None:
         self.baseline, self.candidate = baseline, candidate
         self.pairs: list[Pair] = []
         self.changed: list[str] = []
+        self.skipped: list[str] = []
+        is_harmful = candidate.info.stopped_against == baseline.name
         for case in baseline.cases | candidate.cases:
             pair = Pair(case, baseline.cases.get(case, []), candidate.cases.get(case, []))
             before, after = _hashes(pair.baseline), _hashes(pair.candidate)
-            if candidate.info.stopped_against == baseline.name and _was_skipped(pair):
-                continue
-            if before and after and before != after:
+            if case in baseline.skipped or case in candidate.skipped or (is_harmful and _is_unfinished(pair)):
+                self.skipped.append(case)
+            elif before and after and before != after:
                 self.changed.append(case)
             else:
                 self.pairs.append(pair)
+
+    @property
+    def sampling(self) -> Sampling:
+        """How the number of pairs came about. If either run's results could stop it, every interval must allow that."""
+        both = self.baseline.sampling, self.candidate.sampling
+        return "stopped" if "stopped" in both else "complete" if "complete" in both else "fixed"
 
     def left_out(self, score: str) -> LeftOut:
         shared = [pair for pair in self.pairs if pair.baseline and pair.candidate]
@@ -70,12 +85,7 @@ class Pairing:
         return round((sum(lacking) + len(self.changed)) / cases, 12) if cases else 1
 
 
-def _was_skipped(pair: Pair) -> bool:
-    """Return whether one of this case's planned trials never ran.
-
-    If `--stop-on-harm` ended the run early, such cases do not count as missing results. The cases that did run are a
-    random sample, so leaving the others out adds no bias.
-    """
+def _is_unfinished(pair: Pair) -> bool:
     return any(trial.error == NOT_RUN for trial in pair.baseline + pair.candidate)
 
 

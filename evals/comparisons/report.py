@@ -10,11 +10,21 @@ from ...core.display import count, plural, shorten
 from ...core.jsontext import to_text
 from ..reports.blocks import Fields, Grid, Paragraph, Report, Tone
 from ..reports.figures import cost_suffix, p_text, score_text
+from ..runs.notes import reuse_notes, stopping_notes
 from ..runs.trial import Trial
 from .fairness import explain_scoring_mismatch, score_command, scorer_ref
-from .results import MIN_CASES, CaseChange, ComparisonResult, Metric, Slice, change_text, level_text, size_text
-
-COST_EXACT_FROM = 100  # with fewer cases, the jackknife interval is slightly too narrow
+from .results import (
+    COST_EXACT_FROM,
+    EXACT_METHODS,
+    MIN_CASES,
+    CaseChange,
+    ComparisonResult,
+    Metric,
+    Slice,
+    change_text,
+    level_text,
+    size_text,
+)
 
 
 def headline(comparison: ComparisonResult) -> str:
@@ -35,8 +45,11 @@ def headline(comparison: ComparisonResult) -> str:
 
 def caveats(comparison: ComparisonResult) -> list[str]:
     """Return notes on what was left out, what weakens the result, and how many cases a clear answer needs."""
-    primary = comparison.metrics[0]
+    primary, runs = comparison.metrics[0], (comparison.baseline, comparison.candidate)
     notes = [
+        *stopping_notes(comparison.sampling, len(comparison.skipped), len(runs[0].cases | runs[1].cases)),
+        *(note for run in runs for note in reuse_notes(run.info, run.trials)),
+        *_code_notes(comparison),
         *_scorer_notes(comparison),
         *_left_out_notes(comparison),
         *_failure_notes(comparison),
@@ -116,6 +129,22 @@ def left_out_causes(comparison: ComparisonResult) -> list[tuple[str, list[str]]]
     ]
 
 
+def _code_notes(comparison: ComparisonResult) -> list[str]:
+    old, new = comparison.baseline.info.code, comparison.candidate.info.code
+    if not (old and new):
+        return []
+    notes = []
+    if old.label and new.label and (old.digest != new.digest or old.revision or new.revision):
+        notes.append(
+            f"Commits: {old.label} for {comparison.baseline.name}, and {new.label} for {comparison.candidate.name}."
+        )
+    elif old.digest and new.digest and old.digest != new.digest:
+        notes.append("The code was changed between the two runs.")
+    if changes := old.package_changes(new):
+        notes.append(f"Packages that differ: {shorten(', '.join(changes), 300)}.")
+    return notes
+
+
 def _scorer_notes(comparison: ComparisonResult) -> list[str]:
     runs = comparison.baseline, comparison.candidate
     notes = [f"Left out {name}. {explain_scoring_mismatch(name, *runs)}" for name in comparison.scored_differently]
@@ -146,9 +175,8 @@ def _failure_notes(comparison: ComparisonResult) -> list[str]:
     for run in (comparison.baseline, comparison.candidate):
         if errors := Counter(trial.error or "no cause recorded" for trial in run.trials if trial.outcome == "failed"):
             cause = shorten(errors.most_common(1)[0][0], 120)
-            notes.append(
-                f"{errors.total():,} of {len(run.trials):,} trials of {run.name} failed. Most common error: {cause}"
-            )
+            failed = f"{errors.total():,} of {len(run.counted_trials):,} trials"
+            notes.append(f"{failed} of {run.name} failed. Most common error: {cause}")
     return notes
 
 
@@ -180,7 +208,7 @@ def _sample_size_notes(comparison: ComparisonResult) -> list[str]:
 
 
 def _too_few(metric: Metric) -> bool:
-    return metric.method != "mcnemar" and 0 < metric.cases < MIN_CASES
+    return metric.method not in EXACT_METHODS and 0 < metric.cases < MIN_CASES
 
 
 TRACE_PREFIX = 12
@@ -300,7 +328,7 @@ def _cases(comparison: ComparisonResult, size: ReportSize) -> Report:
 
 def case_score_text(value: float, metric: Metric) -> str:
     """Format one case's score: "pass" or "fail" for a single pass/fail trial, else its mean."""
-    once = metric.method == "mcnemar"
+    once = metric.method in EXACT_METHODS and metric.pass_fail and value in (0, 1)
     return ("pass" if value else "fail") if once else score_text(value, metric.pass_fail)
 
 

@@ -14,19 +14,22 @@ from .fairness import is_scored_alike
 from .pairing import LeftOut
 
 if TYPE_CHECKING:
+    from ..statistics.early_stopping import Sampling
     from ..statistics.estimates import Verdict
 
 
-MIN_CASES = 10  # needed for a verdict, except from McNemar's exact test
+MIN_CASES = 10  # needed for a verdict, except from an exact method
+COST_EXACT_FROM = 100  # with fewer cases, the jackknife interval is slightly too narrow
 MAX_MISSING = 0.05  # a gate is undecided if a larger share of the results is missing
 LARGE_LOSS = 0.1  # share of a score's range; a larger loss never passes a gate, even if it is not significant
 
 Kind = Literal["score", "cost", "latency"]
-Method = Literal["mcnemar", "paired_t", "ratio_of_totals", "geometric_ratio"]
+Method = Literal["mcnemar", "paired_t", "ratio_of_totals", "geometric_ratio", "betting"]
+EXACT_METHODS = ("mcnemar", "betting")  # valid for any number of cases
 Outcome = Literal["pass", "fail", "undecided"]
 _Passing = Literal["not_worse", "within_margin", "within_limit"]
 _Failing = Literal["worse", "past_limit"]
-_Undecided = Literal["rare_failures", "margin_open", "limit_open", "loss_open"]
+_Undecided = Literal["rare_failures", "margin_open", "limit_open", "loss_open", "stopped_early"]
 GateReason = Literal[_Passing, _Failing, _Undecided, "no_pairs", "missing", "fragile", "all_worst"]
 
 
@@ -156,6 +159,8 @@ class ComparisonResult:
     margin: float | None
     plan: SampleSizePlan | None  # set only if the verdict or the test of the margin is inconclusive
     gate_reason: GateReason  # from the primary score alone, before the check on missing results
+    sampling: Sampling
+    skipped: list[str]  # the ids of the cases that an early stop left unrun
 
     @property
     def verdict(self) -> Verdict:

@@ -8,7 +8,7 @@ chance of a false finding. This module imports SciPy.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean, geometric_mean
 from typing import Self
 
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from ..runs.summary import is_pass_fail, score_limits
 from ..runs.trial import Trial
 from ..statistics import power
+from ..statistics.early_stopping import SHARE_OF_ERROR, Sampling, betting_mean, estimate_for, t_sequence
 from ..statistics.estimates import (
     ALPHA,
     ROUNDING,
@@ -31,8 +32,8 @@ from ..statistics.estimates import (
     verdict,
 )
 from ..statistics.pass_fail import mcnemar
-from .pairing import Pairing
-from .results import LARGE_LOSS, MIN_CASES, GateReason, Kind, Method, Metric, SampleSizePlan, outcome_of
+from .pairing import Pair, Pairing
+from .results import EXACT_METHODS, LARGE_LOSS, MIN_CASES, GateReason, Kind, Method, Metric, SampleSizePlan, outcome_of
 
 LATENCY_FLOOR_MS = 1.0
 DEFAULT_EFFECT = 0.05  # share of a score's range: the change to plan for when there is no margin
@@ -48,6 +49,7 @@ class PairedSample:
     trials: dict[str, tuple[Values, Values]]  # by case: (baseline, candidate)
     limits: tuple[float, float] | None = None
     pass_fail: bool = False
+    sampling: Sampling = "fixed"
 
     @cached_property
     def means(self) -> dict[str, tuple[float, float]]:
@@ -68,6 +70,8 @@ class PairedSample:
             return "geometric_ratio"
         if self.kind == "cost":
             return "paired_t" if self.means and ratio_of_totals(*self._sides()) is None else "ratio_of_totals"
+        if self.sampling == "stopped" and (self.limits or 0 <= self.extremes[0] <= self.extremes[1] <= 1):
+            return "betting"
         single = all(
             len(values) == 1 and values[0] in (0, 1, None) for sides in self.trials.values() for values in sides
         )
@@ -75,8 +79,8 @@ class PairedSample:
 
     @property
     def enough(self) -> bool:
-        """Whether there are enough cases for a verdict. McNemar's exact test is valid for any number."""
-        return len(self.means) >= (1 if self.method == "mcnemar" else MIN_CASES)
+        """Whether there are enough cases for a verdict."""
+        return len(self.means) >= (1 if self.method in EXACT_METHODS else MIN_CASES)
 
     @cached_property
     def extremes(self) -> tuple[float, float]:
@@ -108,23 +112,33 @@ class PairedSample:
 
     def estimate(self, alpha: float = ALPHA) -> Estimate | None:
         """Estimate the difference or the ratio. Return None if there are too few cases for the method."""
-        if self.method == "mcnemar" and self.means:
-            return mcnemar(int(sum(self.differences > 0)), int(sum(self.differences < 0)), len(self.means), alpha)
-        if len(self.means) < 2:
+        if len(self.means) < (1 if self.method in EXACT_METHODS else 2):
             return None
-        if self.method == "paired_t":
-            return mean(self.differences, alpha)
-        return (geometric_ratio if self.kind == "latency" else ratio_of_totals)(*self._sides(), alpha)
+        return estimate_for(self.sampling, self._estimate_at, alpha)
+
+    def _estimate_at(self, alpha: float) -> Estimate:
+        differences, n = self.differences, len(self.means)
+        if self.method == "betting":
+            width = self.limits[1] - self.limits[0] if self.limits else 1
+            return betting_mean(differences, (-width, width), alpha)
+        if self.method == "mcnemar":
+            return mcnemar(int((differences > 0).sum()), int((differences < 0).sum()), n, alpha)
+        ratio = geometric_ratio if self.kind == "latency" else ratio_of_totals
+        found = mean(differences, alpha) if self.method == "paired_t" else ratio(*self._sides(), alpha)
+        assert found is not None  # `method` is "paired_t" where the ratio of totals is undefined
+        return t_sequence(found, n, alpha, is_ratio=_is_ratio(self)) if self.sampling == "stopped" else found
 
     def shown_interval(self, estimate: Estimate | None) -> tuple[float | None, float | None]:
         """Return the `(low, high)` confidence interval of `estimate` to show in reports.
 
         The interval is clipped to the changes that are possible within the score's range.
 
-        Return `(None, None)` if there is no estimate, or if the interval has zero width. The exception is cost or
-        latency with enough cases, for which a zero-width interval is reported.
+        Return `(None, None)` if there is no estimate, or if the interval is unbounded or has zero width. The exception
+        is cost or latency with enough cases, for which a zero-width interval is reported.
         """
-        if estimate is None or (estimate.low == estimate.high and (self.kind == "score" or not self.enough)):
+        if estimate is None or math.isinf(estimate.high):
+            return None, None
+        if estimate.low == estimate.high and (self.kind == "score" or not self.enough):
             return None, None
         width = self.limits[1] - self.limits[0] if self.limits else math.inf
         return max(estimate.low, -width), min(estimate.high, width)
@@ -136,7 +150,8 @@ class PairedSample:
         for rare, extreme cases that the sample missed. Otherwise this is the same as `estimate`.
         """
         if self.method == "paired_t" and self.limits and self.means:
-            return padded_mean(self.differences, self.limits[1] - self.limits[0], alpha)
+            padded = partial(padded_mean, self.differences, self.limits[1] - self.limits[0])
+            return estimate_for(self.sampling, padded, alpha)
         return self.estimate(alpha)
 
     def imputed(self, *, for_candidate: bool) -> Self:
@@ -160,25 +175,33 @@ class PairedSample:
 
 def score_sample(pairing: Pairing, name: str) -> PairedSample:
     """Return the paired values of one score."""
-    trials = _read(pairing, lambda trials: [trial.score(name) for trial in trials])
+    trials = _read(pairing.pairs, lambda trials: [trial.score(name) for trial in trials])
     values = _known([value for sides in trials.values() for side in sides for value in side])
     limits = score_limits(values, pairing.baseline.info.ranges.get(name) or pairing.candidate.info.ranges.get(name))
-    return PairedSample(name, "score", trials, limits, is_pass_fail(values, limits))
+    return PairedSample(name, "score", trials, limits, is_pass_fail(values, limits), pairing.sampling)
 
 
 def cost_and_latency_samples(pairing: Pairing) -> list[PairedSample]:
-    """Return the paired costs and the paired latencies, each only if either run recorded any."""
+    """Return the paired costs and the paired latencies, each only if either run recorded any.
+
+    A reused trial has no latency, so the latencies leave out each case that either run reused whole.
+    """
     trials = pairing.baseline.trials + pairing.candidate.trials
     samples = []
     if any(trial.cost_usd is not None or trial.cost_notes for trial in trials):
-        samples.append(PairedSample("cost", "cost", _read(pairing, _costs)))
-    if any(trial.latency_ms is not None for trial in trials):
-        samples.append(PairedSample("latency", "latency", _read(pairing, _latencies)))
+        samples.append(PairedSample("cost", "cost", _read(pairing.pairs, _costs), sampling=pairing.sampling))
+    timed = [pair for pair in pairing.pairs if not (_is_reused(pair.baseline) or _is_reused(pair.candidate))]
+    if (timed or not pairing.pairs) and any(trial.latency_ms is not None for trial in trials):
+        samples.append(PairedSample("latency", "latency", _read(timed, _latencies), sampling=pairing.sampling))
     return samples
 
 
-def _read(pairing: Pairing, read: Callable[[list[Trial]], Values]) -> dict[str, tuple[Values, Values]]:
-    return {pair.case: (read(pair.baseline) or [None], read(pair.candidate) or [None]) for pair in pairing.pairs}
+def _is_reused(trials: list[Trial]) -> bool:
+    return bool(trials) and all(trial.reused_from for trial in trials)
+
+
+def _read(pairs: list[Pair], read: Callable[[list[Trial]], Values]) -> dict[str, tuple[Values, Values]]:
+    return {pair.case: (read(pair.baseline) or [None], read(pair.candidate) or [None]) for pair in pairs}
 
 
 # Cost and latency ignore missing trials: a trial that an outage cut short is not representative.
@@ -187,7 +210,7 @@ def _costs(trials: list[Trial]) -> Values:
 
 
 def _latencies(trials: list[Trial]) -> Values:
-    times = (None if trial.outcome == "missing" else trial.latency_ms for trial in trials)
+    times = (None if trial.outcome == "missing" else trial.latency_ms for trial in trials if not trial.reused_from)
     return [None if time is None else max(time, LATENCY_FLOOR_MS) for time in times]
 
 
@@ -208,17 +231,21 @@ class _TestResult:
     gate: GateReason
 
 
-def compute_metrics(samples: list[PairedSample], margin: float | None = None) -> list[tuple[Metric, GateReason]]:
+def compute_metrics(
+    samples: list[PairedSample], margin: float | None = None, others: int = 0
+) -> list[tuple[Metric, GateReason]]:
     """Test each sample for a difference between the runs, with Holm's correction across all of `samples`.
 
     Return `(metric, reason)` for each sample, where `reason` is the code for why a gate would pass, fail or be
-    undecided on it.
+    undecided on it. The correction also allows for a number of `others`, which are tests whose results are not known.
 
     The tests run three times: on the observed scores, and with the missing scores filled in as the worst case and as
     the best case for the candidate. If the three verdicts differ, the metric is marked `fragile`.
     """
-    observed = _test_family(samples, margin)
-    worst, best = (_test_family([s.imputed(for_candidate=helps) for s in samples], margin) for helps in (False, True))
+    observed = worst = best = _test_family(samples, margin, others)
+    if any(sample.missing(0) or sample.missing(1) for sample in samples):
+        imputed = ([sample.imputed(for_candidate=helps) for sample in samples] for helps in (False, True))
+        worst, best = (_test_family(each, margin, others) for each in imputed)
     metrics: list[tuple[Metric, GateReason]] = []
     for sample, found, at_worst, at_best in zip(samples, observed, worst, best, strict=True):
         fragile = bool(sample.means) and not found.verdict == at_worst.verdict == at_best.verdict
@@ -237,7 +264,9 @@ def plan_sample_size(sample: PairedSample, margin: float | None, candidates: int
 
     `candidates` is the number of candidates being compared. The significance level is divided by it.
     """
-    n, alpha = len(sample.means), ALPHA / candidates
+    if sample.sampling == "stopped":
+        return None  # the next step is to continue the run
+    n, alpha = len(sample.means), ALPHA * (1 if sample.sampling == "fixed" else SHARE_OF_ERROR) / candidates
     width = sample.extremes[1] - sample.extremes[0]
     effect = margin or DEFAULT_EFFECT * width
     if _reason_without_a_verdict(sample, margin) == "loss_open":
@@ -260,12 +289,12 @@ def plan_sample_size(sample: PairedSample, margin: float | None, candidates: int
     return SampleSizePlan(max(cases, MIN_CASES), effect, detectable)
 
 
-def _test_family(samples: list[PairedSample], margin: float | None) -> list[_TestResult]:
+def _test_family(samples: list[PairedSample], margin: float | None, others: int) -> list[_TestResult]:
     estimates = [sample.estimate() for sample in samples]
     tested = {index: estimate.p_value for index, estimate in enumerate(estimates) if estimate}
-    adjusted = dict(zip(tested, holm(list(tested.values())), strict=True))
+    adjusted = dict(zip(tested, holm([*tested.values(), *[1.0] * others]), strict=False))
     return [
-        _test_sample(sample, estimates[index], adjusted.get(index), margin, ALPHA / len(samples))
+        _test_sample(sample, estimates[index], adjusted.get(index), margin, ALPHA / (len(samples) + others))
         for index, sample in enumerate(samples)
     ]
 
@@ -282,6 +311,8 @@ def _test_sample(
     reason: GateReason = "worse" if found == "worse" else undecided
     if sample.is_all_worst:
         return _TestResult(estimate, p_value, "inconclusive", reason)
+    if reason == "stopped_early" and found == "better":
+        reason = "not_worse"
     if margin and for_margin.low > -margin:
         reason = "within_margin"
     elif margin and found != "worse" and (unpadded := sample.estimate(alpha)) and unpadded.low > -margin:
@@ -301,6 +332,8 @@ def _reason_without_a_verdict(sample: PairedSample, margin: float | None) -> Gat
         return "all_worst"
     if margin:
         return "margin_open"
+    if sample.sampling == "stopped":  # the cases that did not run might have shown a loss
+        return "stopped_early"
     lowest, highest = sample.extremes
     return "loss_open" if -sample.differences.mean() > LARGE_LOSS * (highest - lowest) + ROUNDING else "not_worse"
 

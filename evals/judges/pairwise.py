@@ -167,19 +167,26 @@ def preference(
 
     `lengths` maps each case id to the lengths of the baseline's and the candidate's answers.
     """
-    from ..statistics.estimates import verdict
+    from ..statistics.early_stopping import betting_mean, estimate_for
+    from ..statistics.estimates import Estimate, verdict
     from ..statistics.pass_fail import mcnemar
+
+    def estimated(won: int, lost: int, cases: int) -> Estimate:
+        if pairing.sampling == "stopped":
+            values = [1] * won + [-1] * lost + [0] * (cases - won - lost)
+            return estimate_for("stopped", lambda alpha: betting_mean(values, (-1, 1), alpha))
+        return estimate_for(pairing.sampling, lambda alpha: mcnemar(won, lost, cases, alpha))
 
     def decided(won: int, lost: int, cases: int) -> Verdict:
         if not cases:
             return "inconclusive"
-        estimate = mcnemar(won, lost, cases)
+        estimate = estimated(won, lost, cases)
         return verdict(estimate.value, estimate.p_value, estimate)
 
     gains = Counter(pair.verdict.gain for pair in pairs)
     wins, losses, ties, total = gains[1], gains[-1], gains[0], len(pairing.pairs)
     cases = wins + losses + ties
-    missing, found = total - cases, mcnemar(wins, losses, cases) if cases else None
+    missing, found = total - cases, estimated(wins, losses, cases) if cases else None
     result = decided(wins, losses, cases)
     by_judge = [pair for pair in pairs if pair.verdict.asked]
     length_advantages = [

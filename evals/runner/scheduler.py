@@ -157,11 +157,12 @@ async def run_jobs(
     jobs: Iterable[JobT],
     limits: JobLimits,
     on_done: Callable[[JobT, ResultT], Awaitable[None]],
+    is_wanted: Callable[[JobT], bool] = lambda job: True,
 ) -> None:
     """Start the jobs in order for as long as the limits allow, and pass each result to `on_done`.
 
     After an error or a first Ctrl-C, the running jobs still finish and reach `on_done`, because they are already being
-    paid for.
+    paid for. A job is skipped if `is_wanted` returns False when its turn comes.
     """
     running: set[asyncio.Task[None]] = set()
     errors: list[Exception] = []
@@ -188,9 +189,12 @@ async def run_jobs(
                 await on_done(job, done)
 
     try:
-        for job in jobs:
+        for job in filter(is_wanted, jobs):
             if not await limits.admit():
                 break
+            if not is_wanted(job):  # a result arrived while the job waited
+                limits.release()
+                continue
             running.add(task := asyncio.create_task(work(job)))
             task.add_done_callback(running.discard)
         await _finish(running)

@@ -1,0 +1,201 @@
+"""Taking the baseline's trials from earlier runs, for `--reuse`, and saying what that would save.
+
+A reused trial is a copy that keeps the original's trace. Its cost therefore stays with the run that paid for it, and
+pruning the trace removes the text of the copy too.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from ...core.backend import use
+from ...core.display import plural
+from ...core.errors import CheckreinError, NotFoundError
+from ...core.terminal import print_note
+from ...harness import Agent
+from ...tracing.store import Store
+from ...versions.prompt import Prompt
+from ...versions.registry import PromptRegistry
+from ..comparisons.fairness import is_scored_alike
+from ..datasets.dataset import digest
+from ..reports.figures import cost_text
+from ..runs.notes import age_text
+from ..runs.run import Run, stored_runs
+from ..runs.run_log import RunLog
+from ..runs.trial import RunInfo, Trial
+from ..scorers import Scorer
+from ..scorers.code_digest import code_digest
+from ..scorers.scoring import has_failed
+from .target import VersionSpec
+from .trial_runner import TrialRunner
+from .trial_writer import TRIALS_PER_WRITE, OpenRun
+
+RUNS_SEARCHED = 10  # the newest that match; each one is loaded whole
+
+
+def check_reuse(runner: TrialRunner, has_earlier_baseline: bool) -> None:
+    """Raise `CheckreinError` if `--reuse` cannot apply."""
+    if has_earlier_baseline:
+        raise CheckreinError(
+            "--baseline already costs no baseline call, and --reuse never covers a candidate. Give one."
+        )
+    if refusal := _refusal(runner):
+        raise CheckreinError(f"{refusal} Leave out --reuse.")
+
+
+def record_reuse_key(
+    run: OpenRun,
+    version: VersionSpec,
+    runner: TrialRunner,
+    setup: object,
+    allow: Iterable[str],
+    stand_ins: Mapping[str, object],
+) -> None:
+    """Store a digest of the settings that can change the run's answers. `RunInfo.code` covers its files.
+
+    A run that is resumed with other settings holds a mixture, so it loses its key.
+    """
+    tested = run.bound.prompt and run.bound.prompt.name
+    labels = [
+        (v.prompt.ref, sorted(v.labels)) for v in use(PromptRegistry).versions() if v.labels and v.prompt.name != tested
+    ]
+    key = digest(
+        [
+            [runner.target.spec, _identity(runner.target.target), run.info.code and run.info.code.folder],
+            [run.bound.settings, version.model_name, version.params, labels],  # the target may fetch any other prompt
+            [_identity(setup), {tool: _identity(code) for tool, code in stand_ins.items()}],
+            [sorted([allow] if isinstance(allow, str) else allow), runner.timeout, run.info.simulated_user],
+        ]
+    )
+    run.update(replace(run.info, reuse_key=key if run.is_new or run.info.reuse_key == key else None))
+
+
+def reuse_or_offer(run: OpenRun, runner: TrialRunner, reuse: bool) -> None:
+    """Fill in the trials of `run` that earlier runs have already made. Without `reuse`, only say what that saves."""
+    if _refusal(runner):
+        return
+    scorers = runner.scorers
+    stored = (listing.info for listing in use(RunLog).runs() if listing.info.name != run.info.name)
+    alike = [info for info in stored if run.info.reuse_key and info.reuse_key == run.info.reuse_key]
+    same_code = [info for info in alike if run.info.code and run.info.code.is_same(info.code)]
+    sources = [info for info in same_code if all(_has_score(info, run.info, each.name) for each in scorers)]
+    found: dict[tuple[str, int], Trial] = {}
+    used: list[RunInfo] = []
+    for source in sources[:RUNS_SEARCHED]:
+        wanted = {key: trial for key, trial in run.trials.items() if run.lacks(*key) and key not in found}
+        if wanted and (copies := _copies(source.name, wanted, scorers)):
+            found |= copies
+            used.append(source)
+    if found and reuse:
+        _store(run, found, used[0])
+        print_note(f"Reusing {_saving(run, list(found.values()))}.")
+    elif found:
+        print_note(
+            f"--reuse would save {_saving(run, list(found.values()))}. The version, code and settings are the same, "
+            "but checkrein cannot see a changed database or model alias."
+        )
+    elif reuse and any(run.lacks(*key) for key in run.trials):
+        print_note(f"Nothing is reused for {run.info.name}, because {_obstacle(run.info, alike, same_code, sources)}.")
+
+
+def _identity(code: object) -> object:
+    """Describe code that was given as an object. One program can build several such objects from the same files."""
+    if isinstance(code, Agent):
+        agents, no_prompt = (code, *code.agents_within()), Prompt(code.name, "inline", "")
+        return [(each.name, code_digest(each), [*each.tools_for(no_prompt)]) for each in agents]  # type: ignore[arg-type]
+    return code_digest(code) if callable(code) else code if isinstance(code, str) else None
+
+
+def _refusal(runner: TrialRunner) -> str | None:
+    """Say why no trial of this target and these scorers may ever be reused, or return None."""
+    if runner.target.program and runner.target.program.kind == "http":
+        return "checkrein cannot tell whether the code behind an HTTP address has changed."
+    if any(scorer.is_built_in and scorer.name == "max_latency" for scorer in runner.scorers):
+        return "Latency is never reused, and the scorer max_latency needs it."
+    return None
+
+
+def _has_score(source: RunInfo, wanted: RunInfo, score: str) -> bool:
+    return score in source.scoring and is_scored_alike(score, source, wanted)
+
+
+def _copies(
+    source: str, wanted: Mapping[tuple[str, int], Trial], scorers: Sequence[Scorer]
+) -> dict[tuple[str, int], Trial]:
+    """Return a copy of each trial of the run `source` that can take the place of one in `wanted`.
+
+    Repeats are matched by number, so one call never stands for two. A failed trial is reused too, because running only
+    the failures again would flatter the baseline. A trial whose trace was pruned is not, because its cost is unknown.
+    """
+    try:
+        [run] = stored_runs([source])
+    except NotFoundError:  # it was deleted a moment ago
+        return {}
+    usable = [
+        trial
+        for trial in run.trials
+        if (planned := wanted.get((trial.case, trial.trial))) and planned.case_hash == trial.case_hash
+        if trial.outcome == "failed"
+        or (trial.outcome == "completed" and not any(has_failed(s, trial) for s in scorers))
+    ]
+    traces = [trial.trace_id for trial in usable if trial.trace_id]
+    kept = {outcome.trace_id for outcome in use(Store).outcomes(traces)} if traces else set()
+    own = [run.info.scoring[scorer.name] for scorer in scorers]  # `checkrein score` may have added other scores
+    scores = [name for name, scoring in run.info.scoring.items() if scoring in own]
+    return {
+        (t.case, t.trial): _copy(t, run.info, wanted[t.case, t.trial], scores) for t in usable if t.trace_id in kept
+    }
+
+
+def _copy(trial: Trial, source: RunInfo, planned: Trial, scores: Sequence[str]) -> Trial:
+    return replace(
+        trial,
+        scores={name: value for name, value in trial.scores.items() if name in scores},
+        reasons={name: reason for name, reason in trial.reasons.items() if name in scores},
+        user=planned.user,  # the stored values have been through the privacy rules once already
+        metadata=planned.metadata,
+        latency_ms=None,
+        reused_from=trial.reused_from or source.name,
+        reused_ns=trial.reused_ns or source.created_ns,
+    )
+
+
+def _store(run: OpenRun, found: Mapping[tuple[str, int], Trial], source: RunInfo) -> None:
+    """Store the copies in `run`, with what `source` learned from those trials about the scores and the requests."""
+    trials = [replace(trial, cost_usd=None, cost_notes=[]) for trial in found.values()]  # the trace gives the cost
+    for start in range(0, len(trials), TRIALS_PER_WRITE):
+        use(RunLog).add(run.info.name, trials[start : start + TRIALS_PER_WRITE])
+    run.trials |= found
+    info, scores = run.info, {name for trial in trials for name in trial.scores}
+    changed_requests = any(each.recipe and each.recipe.changed_requests for each in (source, info))
+    run.update(
+        replace(
+            info,
+            ranges={name: each for name, each in source.ranges.items() if name in scores} | info.ranges,
+            scoring={name: each for name, each in source.scoring.items() if name in scores} | info.scoring,
+            settings_used=source.settings_used | info.settings_used,
+            recipe=info.recipe and replace(info.recipe, changed_requests=changed_requests),
+        )
+    )
+
+
+def _saving(run: OpenRun, trials: list[Trial]) -> str:
+    cost = Run(run.info, trials).cost
+    is_known = cost.reused_usd and not cost.unknown_trials
+    spent = f" and cost {cost_text(cost.reused_usd, cost.notes)}" if is_known else ""
+    age = age_text(run.info.created_ns - min(trial.reused_ns or 0 for trial in trials))
+    share = f"{len(trials):,} of the {plural(len(run.trials), 'trial')} of {run.info.name}"
+    return f"{share}, which ran up to {age} ago{spent}"
+
+
+def _obstacle(info: RunInfo, alike: list[RunInfo], same_code: list[RunInfo], sources: list[RunInfo]) -> str:
+    """Say why no trial can be reused. The lists are the earlier runs that pass each further condition."""
+    if not (info.code and info.code.digest):
+        return "checkrein cannot tell whether its code has changed. Keep the target in a file of the project's folder"
+    if not alike:
+        return "no earlier run had the same target, version, prompt labels and settings"
+    if not same_code:
+        difference = alike[0].code and alike[0].code.difference(info.code)
+        return f"{difference or 'the code may have changed'} since {alike[0].name}"
+    if not sources:
+        return f"{same_code[0].name} had other scorers"
+    return f"{sources[0].name} has no result for these cases, or its traces were pruned"

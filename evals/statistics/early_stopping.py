@@ -1,0 +1,82 @@
+"""Estimates that stay valid when the results themselves decided how many cases were run.
+
+The error rate is split in two. One half goes to a confidence sequence, which holds after every case at once, and so
+wherever the run stops. The other half goes to the fixed-size method, which applies only once every case has run. A run
+can therefore stop, continue and be read again any number of times, within one error rate.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import optimize
+
+from .estimates import ALPHA, Estimate, t_critical
+from .sequential import MOST_AT_RISK, STAKES
+
+# "fixed": the number of cases was set in advance. Otherwise the run was allowed to stop early. It has then either
+# "stopped" before its last case, or is "complete".
+Sampling = Literal["fixed", "complete", "stopped"]
+
+SHARE_OF_ERROR = 0.5  # of the error rate, for each of the two methods
+EFFECT_VARIANCE = 0.25  # of the t sequence's normal prior on the mean, in units of the values' variance
+_STAKES = np.array(STAKES)[:, None]
+
+
+def estimate_for(sampling: Sampling, at_level: Callable[[float], Estimate], alpha: float = ALPHA) -> Estimate:
+    """Return the estimate `at_level`, at the share of `alpha` that it may use. The p-value is scaled to match."""
+    if sampling == "fixed":
+        return at_level(alpha)
+    found = at_level(alpha * SHARE_OF_ERROR)
+    return replace(found, p_value=min(1.0, found.p_value / SHARE_OF_ERROR))
+
+
+def evidence_to_stop(candidates: int) -> float:
+    """Return the e-value at which `betting_mean` excludes a value at one end, for one of several candidates."""
+    return 2 * candidates / (ALPHA * SHARE_OF_ERROR)
+
+
+def betting_mean(values: ArrayLike, limits: tuple[float, float], alpha: float = ALPHA) -> Estimate:
+    """Estimate the mean of values within `limits`, by the confidence sequence of `EProcess`.
+
+    It assumes nothing else about their distribution. The p-value is against the middle of `limits`.
+    """
+    middle, radius = (limits[0] + limits[1]) / 2, (limits[1] - limits[0]) / 2
+    sample = np.asarray(values, dtype=float)
+    gains, counts = np.unique(np.clip((sample - middle) / radius, -1, 1), return_counts=True)
+
+    def log_evidence(signed: NDArray[np.float64], mean: float) -> float:
+        stakes = np.minimum(_STAKES, MOST_AT_RISK / max(1 + mean, 1e-9))
+        return float(np.logaddexp.reduce(np.log1p(stakes * (signed - mean)) @ counts)) - math.log(len(STAKES))
+
+    def lowest(signed: NDArray[np.float64]) -> float:
+        def excess(mean: float) -> float:
+            return log_evidence(signed, mean) - math.log(2 / alpha)
+
+        return -1.0 if excess(-1) <= 0 else float(optimize.brentq(excess, -1, 1, xtol=1e-10))
+
+    p_value = min(1.0, 2 * math.exp(-max(0, log_evidence(gains, 0), log_evidence(-gains, 0))))
+    return Estimate(float(sample.mean()), middle + radius * lowest(gains), middle - radius * lowest(-gains), p_value)
+
+
+def t_sequence(fixed: Estimate, n: int, alpha: float = ALPHA, *, is_ratio: bool = False) -> Estimate:
+    """Widen a t interval on `n` values, whose level is `alpha`, into a confidence sequence of that level.
+
+    The e-value is the t statistic's likelihood ratio, averaged over a normal prior on the effect size. Like the t-test,
+    it is exact for normal values and approximate for others. With very few values the interval is unbounded.
+    """
+    if fixed.low == fixed.high:
+        return fixed  # the sign test's p-value holds at any stop
+    value, high = (math.log(fixed.value), math.log(fixed.high)) if is_ratio else (fixed.value, fixed.high)
+    error, spread = (high - value) / t_critical(n, alpha), 1 + n * EFFECT_VARIANCE
+    squared = (value / error) ** 2 / (n - 1)
+    log_evidence = (n * (math.log1p(squared) - math.log1p(squared / spread)) - math.log(spread)) / 2
+    needed = (math.sqrt(spread) / alpha) ** (2 / n)
+    half_width = error * math.sqrt((n - 1) * (needed - 1) / (1 - needed / spread)) if needed < spread else math.inf
+    low, high = value - half_width, value + half_width
+    if is_ratio:
+        low, high = math.exp(low), math.exp(high) if high < 700 else math.inf  # exp overflows above 700
+    return Estimate(fixed.value, low, high, min(1.0, math.exp(-log_evidence)))
