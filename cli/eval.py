@@ -85,9 +85,21 @@ def evaluate(
     stop_on_harm: Annotated[
         bool, typer.Option("--stop-on-harm", help="Stop testing a version early once it is clearly worse.")
     ] = False,
+    until_decided: Annotated[
+        bool,
+        typer.Option(
+            "--until-decided", help="Take the cases in random order, and stop once the verdict or the gate is settled."
+        ),
+    ] = False,
     resume: Annotated[
         bool,
         typer.Option("--resume", help="Continue an interrupted run of the same command: run only its missing trials."),
+    ] = False,
+    reuse: Annotated[
+        bool,
+        typer.Option(
+            "--reuse", help="Take the first version's trials from earlier runs with the same case, code and settings."
+        ),
     ] = False,
     yes: Annotated[
         bool,
@@ -125,6 +137,8 @@ def evaluate(
             "--gate, --margin, --slice, --junit and the ratio limits need a comparison. Give two versions, or "
             "--baseline RUN. To check a single run, use --floor SCORE=MEAN."
         )
+    if reuse and max_latency_ratio is not None:
+        raise CheckreinError("Latency is never reused, and --max-latency-ratio needs it. Leave out --reuse.")
     _check_out(out or [], versions)
     baseline_run = None if baseline is None else load_run(baseline)  # load it first: --out may overwrite its file
     data = load_dataset(dataset, parse_mapping(mapping))
@@ -154,8 +168,10 @@ def evaluate(
             timeout=timeout,
             max_cost=max_cost,
             stop_on_harm=stop_on_harm,
+            until_decided=until_decided and writer.stopping_rule(margin),
             baseline=baseline_run,
             resume=resume,
+            reuse=reuse,
             confirm=None if yes or max_cost else confirm_cost,
         )
     _save(runs, out or [])

@@ -1,5 +1,6 @@
 from .blame_analysis.analysis import blame
 from .comparisons.comparison import Comparison, assert_gate, compare
+from .comparisons.stopping import StoppingRule
 from .datasets.dataset import Case
 from .judges.pairwise import judge_runs
 from .runner.evaluation import evaluate
@@ -13,6 +14,7 @@ __all__ = [
     "Comparison",
     "Run",
     "Scorer",
+    "StoppingRule",
     "assert_gate",
     "blame",
     "compare",

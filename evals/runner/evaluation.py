@@ -17,6 +17,7 @@ from ...tracing import flush
 from ...versions import resolve
 from ...versions.lookup import PromptRef
 from ..comparisons.fairness import check_scored_alike, score_command
+from ..comparisons.stopping import StoppingRule
 from ..datasets.dataset import Dataset, load_dataset, refuse_unread_answers, refuse_unread_criteria
 from ..runs.run import Run, RunRef, load_run
 from ..runs.run_log import RunLog
@@ -26,11 +27,13 @@ from ..scorers.registry import ScorerRef, scorers_named
 from ..scorers.scoring import check_cases, has_expected
 from ..tables import Source
 from .request_overrides import UntestedError
+from .reuse import check_reuse, record_reuse_key, reuse_or_offer
 from .scheduler import JobLimits, check_positive
 from .session import EvalSession, RunEstimate
 from .target import TargetRef, every_version
 from .trial_runner import Setup, TrialRunner
 from .trial_writer import OpenRun, close_runs, open_runs, run_spec
+from .until_decided import stopping_rule
 
 
 def evaluate(
@@ -53,8 +56,10 @@ def evaluate(
     timeout: float | None = None,
     max_cost: float | None = None,
     stop_on_harm: bool = False,
+    until_decided: bool | StoppingRule = False,
     baseline: RunRef | None = None,
     resume: bool = False,
+    reuse: bool = False,
     confirm: Callable[[RunEstimate], bool] | None = None,
 ) -> Any:
     """Run an agent or a function over a dataset, score its answers, and store the results as a run.
@@ -86,8 +91,11 @@ def evaluate(
         timeout: The most seconds for one trial. A trial that takes longer fails.
         max_cost: The most dollars that this call may spend. Trials that do not fit are left missing.
         stop_on_harm: Stop a version once it is clearly worse than `baseline`, or than the first version.
-        baseline: An earlier run for `stop_on_harm` to compare with.
+        until_decided: Stop each version once it is clearly better or worse than the baseline. Give a `StoppingRule` to
+            wait for a margin or a gate. Later comparisons allow for the stop.
+        baseline: An earlier run for `stop_on_harm` or `until_decided` to compare with.
         resume: Run only the trials that an earlier call with the same arguments left missing.
+        reuse: Take the first version's trials from earlier runs that had the same case, version, code and settings.
         confirm: Called with the estimated cost and duration of a large run, after its first trials. Return False to
             stop.
 
@@ -113,15 +121,21 @@ def evaluate(
     if earlier:
         _check_baseline(earlier, data, chosen[0])
         check_scored_alike(earlier, chosen[:1], f"{earlier.name} cannot be the baseline")
+    rule = stopping_rule(until_decided, chosen, len(versions) > 1 or earlier is not None, stop_on_harm)
     if stop_on_harm and len(versions) == 1 and not earlier:
         raise CheckreinError("--stop-on-harm needs something to compare with. Give two versions, or --baseline RUN.")
+    if reuse:
+        check_reuse(runner, earlier is not None)
     runner.target.check_models(versions)
     runs = open_runs(runner, versions, data, repeats, [name] if isinstance(name, str) else name, resume)
     for run, version in zip(runs, versions, strict=True):
         spec = run_spec(runner, version, run.bound, scorers, setup, stand_ins or {})
         spec = replace(spec, user_model=runner.simulated_user.model_name) if run.info.simulated_user else spec
         run.update(replace(run.info, recipe=spec))
-    _run_session(EvalSession(runner, runs, data, repeats, limits, stop_on_harm, earlier, confirm))
+        record_reuse_key(run, version, runner, setup, allow, stand_ins or {})
+    if earlier is None:
+        reuse_or_offer(runs[0], runner, reuse)
+    _run_session(EvalSession(runner, runs, data, repeats, limits, stop_on_harm, earlier, confirm, rule))
     results = [load_run(run.info.name) for run in runs]
     return results if any(isinstance(given, list | tuple) for given in (prompt, model, params)) else results[0]
 
@@ -181,11 +195,12 @@ def _run_session(session: EvalSession) -> None:
 
 
 def _note_what_is_missing(runs: Sequence[OpenRun], stopped: str | None) -> None:
-    missing = sum(trial.outcome == "missing" for trial in _trials(runs))
+    trials = [trial for run in runs for trial in Run(run.info, [*run.trials.values()]).counted_trials]
+    missing = sum(trial.outcome == "missing" for trial in trials)
     if missing and (stopped or not any(run.info.stopped_against for run in runs)):
         print_note(
             (f"Stopped: {stopped}\n" if stopped else "")
-            + f"No result yet for {missing:,} of {plural(len(_trials(runs)), 'trial')}. "
+            + f"No result yet for {missing:,} of {plural(len(trials), 'trial')}. "
             "To run only those, give the same command with --resume (in Python, resume=True)."
         )
 

@@ -9,13 +9,12 @@ import random
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
 from ...core.display import duration, plural, shorten
-from ...core.errors import CheckreinError
 from ...core.terminal import print_note, progress
 from ...versions.settings_used import ignored_setting, settings_used
 from ..comparisons.fairness import untested_change
+from ..comparisons.stopping import StoppingRule, normalized_mean
 from ..datasets.dataset import Case, Dataset
 from ..reports.figures import cost_text
 from ..runs.run import Run
@@ -26,6 +25,7 @@ from .request_overrides import UntestedError
 from .scheduler import JobLimits, run_jobs
 from .trial_runner import Attempt, TrialJob, TrialRunner
 from .trial_writer import OpenRun, TrialWriter
+from .until_decided import SUGGEST_FROM, SUGGESTION, DecisionMonitor
 
 LARGE_RUN = 200  # from this many trials on, the first ones are used to estimate the cost of the rest
 ESTIMATE_TRIALS = 20
@@ -62,6 +62,7 @@ class EvalSession:
     stop_on_harm: bool = False
     baseline: Run | None = None  # None means the first of `runs`
     confirm: Callable[[RunEstimate], bool] | None = None
+    until_decided: StoppingRule | None = None
 
     def __post_init__(self) -> None:
         self._runs = {run.info.name: run for run in self.runs}
@@ -71,9 +72,11 @@ class EvalSession:
         self._with_prompt: Counter[str] = Counter()  # of the completed trials, those that asked for the prompt
         self._warned: set[str] = set()
         self._monitors: dict[str, HarmMonitor] = {}
+        self._decision: DecisionMonitor | None = None
         # If the run may stop early, shuffle the cases so that those which ran are a random sample.
         self._cases = list(self.data)
-        if self.stop_on_harm or self.limits.max_cost or len(self.data) * self.repeats * len(self.runs) >= LARGE_RUN:
+        may_stop = self.stop_on_harm or self.until_decided or self.limits.max_cost
+        if may_stop or len(self.data) * self.repeats * len(self.runs) >= LARGE_RUN:
             self._cases = sorted(self._cases, key=lambda case: case.id)
             random.Random(self.data.hash).shuffle(self._cases)
 
@@ -83,6 +86,9 @@ class EvalSession:
 
         get_snapshot()  # load the prices now, because loading them later would delay running trials
         jobs = self._jobs()
+        if rule := self.until_decided:
+            self._decision = DecisionMonitor(rule, self.runs, self.baseline, self.runner.scorers, self._cases, jobs)
+            jobs = self._decision.next_jobs()
         if not all(run.is_new for run in self.runs):
             print_note(f"Resuming {', '.join(self._runs)}: {plural(len(jobs), 'trial')} to run.")
         if len(jobs) >= max(LARGE_RUN, 2 * (first := max(ESTIMATE_TRIALS, self.limits.concurrency))):
@@ -92,14 +98,21 @@ class EvalSession:
             jobs = [job for job in jobs if job not in early]
             if not self.limits.stopped:
                 print_note(str(expected := estimate_run(sample, len(jobs), self.limits.concurrency, self.limits.rpm)))
+                if self._decision:
+                    print_note("The run stops sooner if the result becomes clear.")
+                elif self._candidates and len(self.data) >= SUGGEST_FROM and any(run.is_new for run in self.runs):
+                    print_note(SUGGESTION)
                 if self.confirm and not self.confirm(expected):
                     self.limits.stop("The estimate was declined.")
         await self._run_jobs(jobs)
+        while self._decision and not self.limits.stopped and (jobs := self._decision.next_jobs()):
+            await self._run_jobs(jobs)
         for run in self.runs:
-            after = 1 if run.is_new and not self.limits.stopped else TRIALS_BEFORE_CHECK
+            is_whole = run.is_new and not self.limits.stopped and not any(t.reused_from for t in run.trials.values())
+            after = 1 if is_whole else TRIALS_BEFORE_CHECK
             self._check_asked(run, after)
             self._check_settings(run, after)
-            self._check_overrides(run, after, is_final=run.is_new and not self.limits.stopped)
+            self._check_overrides(run, after, is_final=is_whole)
 
     def _jobs(self) -> list[TrialJob]:
         """Return the trials that still have to run, in the order in which to start them.
@@ -125,18 +138,22 @@ class EvalSession:
                 try:
                     collect(attempt)
                     self._check_attempt(run, attempt)  # before the next trial begins
+                    if self._decision:
+                        self._decision.count(job, attempt)
                 finally:
                     await self._writer.write(run, attempt.trial)
                 advance()
 
-            await run_jobs(self.runner.attempt, filter(self._is_wanted, jobs), self.limits, on_done)
+            await run_jobs(self.runner.attempt, jobs, self.limits, on_done, self._is_wanted)
 
     def _is_wanted(self, job: TrialJob) -> bool:
-        """Return whether `job` should still run, given that `--stop-on-harm` may have stopped some candidates.
+        """Return whether `job` should still run, given that some candidates may have been stopped early.
 
         A stopped candidate's trials are skipped. The baseline's trials are skipped once every candidate has been
         stopped.
         """
+        if self._decision:
+            return self._decision.is_wanted(job)
         run = self._runs[job.run or ""]
         dependents = self._candidates if run not in self._candidates and self._candidates else [run]
         return not all(each.info.stopped_against for each in dependents)
@@ -313,18 +330,9 @@ class HarmMonitor:
         if any(trial.error == NOT_RUN for trial in (*baseline, *candidate)):
             return False
         self._seen += 1
-        before, after = self._normalized_mean(baseline), self._normalized_mean(candidate)
+        before, after = (
+            normalized_mean(side, self._score, self._limits, "--stop-on-harm") for side in (baseline, candidate)
+        )
         if before is not None and after is not None:
             self._test.add(before - after, bound=1)
         return True
-
-    def _normalized_mean(self, trials: Sequence[Trial]) -> float | None:
-        """Return the trials' mean score, rescaled to lie between 0 and 1."""
-        low, high = self._limits
-        values = [value for trial in trials if (value := trial.score(self._score)) is not None]
-        if outside := [value for value in values if not low <= value <= high]:
-            raise CheckreinError(
-                f"--stop-on-harm needs to know the range of the score {self._score}, which gave {outside[0]:g}. "
-                f'Declare it: Scorer("{self._score}", function, range=(lowest, highest)).'
-            )
-        return (fmean(values) - low) / (high - low) if values else None

@@ -109,7 +109,11 @@ def open_runs(
             _check_same_code(earlier, info)
             trials = {(trial.case, trial.trial): trial for trial in log.load(earlier.name)[1]}
             check_scored_alike(Run(earlier, [*trials.values()]), runner.scorers, f"{earlier.name} cannot be resumed")
-            runs.append(OpenRun(dataclasses.replace(earlier, stopped_against=None), bound, trials, is_new=False))
+            runs.append(
+                OpenRun(
+                    dataclasses.replace(earlier, stopped_against=None, stopped_early=False), bound, trials, is_new=False
+                )
+            )
         else:
             runs.append(OpenRun(dataclasses.replace(info, name=info.name if name is None else name), bound))
     if resume and not names and all(run.is_new for run in runs):

@@ -22,13 +22,15 @@ from ...core.migrations import FORMAT_VERSION, KNOWN_FORMATS
 from ..reports.blocks import Grid, Paragraph, Report
 from ..reports.figures import cost_text, score_text
 from ..reports.reported import Reported
+from .notes import reuse_notes, stopping_notes
 from .run_log import RunLog
-from .trial import CostNote, RunInfo, Trial
+from .trial import NOT_RUN, CostNote, RunInfo, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from ...tracing.queries.records import CostGroup
+    from ..statistics.early_stopping import Sampling
     from .summary import CostSummary, ScoreSummary
 
 
@@ -44,7 +46,7 @@ class Run(Reported):
 
     Attributes:
         name: The run's name.
-        trials: Every `Trial`, including those that are missing.
+        trials: Every `Trial`, including those that are missing or were skipped.
         scores: A `ScoreSummary` for each score, by name. The primary score is first.
     """
 
@@ -65,17 +67,37 @@ class Run(Reported):
         return dict(cases)
 
     @cached_property
+    def skipped(self) -> frozenset[str]:
+        """The ids of the cases that `until_decided` did not need to run. They do not count as missing."""
+        return frozenset(t.case for t in self.trials if t.error == NOT_RUN) if self.info.stopped_early else frozenset()
+
+    @cached_property
+    def counted_trials(self) -> list[Trial]:
+        """The trials of every case that was not skipped."""
+        return [trial for trial in self.trials if trial.case not in self.skipped]
+
+    @cached_property
+    def sampling(self) -> Sampling:
+        """How the number of cases came about, which decides the method for every interval."""
+        if not self.info.until_decided:
+            return "fixed"
+        return "stopped" if self.info.stopped_early or any(t.error == NOT_RUN for t in self.trials) else "complete"
+
+    @cached_property
     def scores(self) -> dict[str, ScoreSummary]:
         """Each score's mean and 95% confidence interval, by name. The primary score is first."""
         from .summary import summarize_score
 
-        return {name: summarize_score(self.cases, name, self.info.ranges.get(name)) for name in self.info.scores}
+        cases = {case: trials for case, trials in self.cases.items() if case not in self.skipped}
+        return {
+            name: summarize_score(cases, name, self.info.ranges.get(name), self.sampling) for name in self.info.scores
+        }
 
     @cached_property
     def cost(self) -> CostSummary:
         from .summary import summarize_cost
 
-        return summarize_cost(self.trials)
+        return summarize_cost(self.counted_trials)
 
     @cached_property
     def user_cost(self) -> CostSummary | None:
@@ -95,6 +117,8 @@ class Run(Reported):
         return vars(self.info) | {
             "cases": len(self.cases),
             "trials": len(self.trials),
+            "skipped_cases": len(self.skipped),
+            "reused_trials": sum(trial.reused_from is not None for trial in self.trials),
             "failed": sum(trial.outcome == "failed" for trial in self.trials),
             "scores": {name: vars(summary) for name, summary in self.scores.items()},
             "cost": vars(self.cost),
@@ -205,8 +229,10 @@ def _with_costs(runs: list[Run]) -> list[Run]:
     from ...tracing.queries.records import CostQuery, Filter
     from ...tracing.store import Store
 
+    # A reused trial's trace names the run that made it.
+    names = sorted({trial.reused_from or run.name for run in runs for trial in run.trials})
     wanted = [{}, {"purpose": ["simulated_user"]}] if any(run.info.simulated_user for run in runs) else [{}]
-    filters = [Filter(where={"run": [run.name for run in runs], **more}) for more in wanted]
+    filters = [Filter(where={"run": [*names], **more}) for more in wanted]
     groups = {g.key: g for each in filters for g in use(Store).cost_groups(CostQuery(by=["trace"], filter=each))}
 
     def priced(trial: Trial) -> Trial:
@@ -242,7 +268,8 @@ def run_report(run: Run) -> Report:
     origin = {"version": info.version, "commit": info.code and info.code.label, "target": info.target}
     origin |= {"dataset": info.dataset, "imported from": info.source}
     about = ", ".join(f"{label} {value}" for label, value in origin.items() if value)
-    title = f"{run.name}: {plural(len(run.cases), 'case')}, {plural(len(run.trials), 'trial')}"
+    ran = f"{len(run.cases) - len(run.skipped):,} of " if run.skipped else ""
+    title = f"{run.name}: {ran}{plural(len(run.cases), 'case')}, {plural(len(run.counted_trials), 'trial')}"
     report: Report = [Paragraph(title + (f" ({about})" if about else ""), "heading")]
     if run.scores:
         headers = ["score", "mean", "95% interval", "missing"]
@@ -255,6 +282,8 @@ def run_report(run: Run) -> Report:
         *_unscored_lines(run),
     ]:
         report.append(Paragraph("\n".join(lines)))
+    if notes := [*stopping_notes(run.sampling, len(run.skipped), len(run.cases)), *reuse_notes(info, run.trials)]:
+        report.append(Paragraph("\n".join(notes), "note"))
     return report
 
 
@@ -277,7 +306,9 @@ def _cost_lines(run: Run) -> list[str]:
     if cost.total_usd is None:
         return [f"Cost: {cost_text(None, cost.notes)}"] if cost.notes else []
     unknown = f", excluding {plural(cost.unknown_trials, 'trial')} of unknown cost" if cost.unknown_trials else ""
-    return [f"Cost: {cost_text(cost.total_usd, cost.notes)}, or {dollars(cost.per_trial_usd)} per trial{unknown}"]
+    reused = f" and {dollars(cost.reused_usd)} that earlier runs paid for reused trials" if cost.reused_usd else ""
+    total = cost_text(cost.total_usd, cost.notes)
+    return [f"Cost: {total}{reused}, or {dollars(cost.per_trial_usd)} per trial{unknown}"]
 
 
 def _user_lines(run: Run) -> list[str]:
@@ -291,7 +322,9 @@ def _user_lines(run: Run) -> list[str]:
 
 def _error_lines(run: Run) -> list[str]:
     errors = Counter(
-        (t.outcome, shorten(t.error or "no cause recorded", 120)) for t in run.trials if t.outcome != "completed"
+        (t.outcome, shorten(t.error or "no cause recorded", 120))
+        for t in run.counted_trials
+        if t.outcome != "completed"
     )
     lines = [
         f"{plural(number, 'trial')} {outcome}: {error}" for (outcome, error), number in errors.most_common(ERRORS_SHOWN)

@@ -1,10 +1,12 @@
 """Summary statistics of one run's scores and cost. This module imports SciPy."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from ..statistics.estimates import mean
+from ..statistics.early_stopping import SHARE_OF_ERROR, Sampling, betting_mean, t_sequence
+from ..statistics.estimates import ALPHA, mean
 from ..statistics.pass_fail import pass_at_k, pass_hat_k, pass_rate_interval
 from .trial import CostNote, Trial
 
@@ -33,14 +35,18 @@ class ScoreSummary:
 
 @dataclass(frozen=True)
 class CostSummary:
-    total_usd: float | None  # over the trials whose cost is known
-    per_trial_usd: float | None
+    total_usd: float | None  # over the trials whose cost is known, except reused ones
+    per_trial_usd: float | None  # includes reused trials
     unknown_trials: int
     notes: list[CostNote]
+    reused_usd: float = 0.0  # what earlier runs paid for the reused trials
 
 
 def summarize_score(
-    trials_by_case: Mapping[str, list[Trial]], name: str, declared: tuple[float, float] | None
+    trials_by_case: Mapping[str, list[Trial]],
+    name: str,
+    declared: tuple[float, float] | None,
+    sampling: Sampling = "fixed",
 ) -> ScoreSummary:
     """Summarize the score `name`, whose declared range, if any, is `declared`."""
     scored = ([v for trial in trials if (v := trial.score(name)) is not None] for trials in trials_by_case.values())
@@ -51,10 +57,9 @@ def summarize_score(
     means = [fmean(values) for values in cases]
     values = [value for values in cases for value in values]
     limits = score_limits(values, declared)
+    low, high = mean_interval(means, limits, sampling, is_pass_fail(values, limits))
     if not is_pass_fail(values, limits):
-        return ScoreSummary(fmean(means), *_interval(means, limits), missing)
-    # If every case always passes or always fails, the t interval could have zero width, so use Clopper-Pearson.
-    low, high = pass_rate_interval(int(sum(means)), len(means)) if set(means) <= {0, 1} else _interval(means, limits)
+        return ScoreSummary(fmean(means), low, high, missing)
     counts = [(len(values), int(sum(values))) for values in cases]
     sizes = range(1, min(map(len, cases)) + 1)
     always, ever = ([fmean(rate(*case, k) for case in counts) for k in sizes] for rate in (pass_hat_k, pass_at_k))
@@ -77,18 +82,29 @@ def is_pass_fail(values: Iterable[float], limits: tuple[float, float] | None) ->
 def summarize_cost(trials: list[Trial]) -> CostSummary:
     known = [trial.cost_usd for trial in trials if trial.cost_usd is not None]
     notes = sorted({note for trial in trials for note in trial.cost_notes})
-    return CostSummary(sum(known) if known else None, fmean(known) if known else None, len(trials) - len(known), notes)
+    if not known:
+        return CostSummary(None, None, len(trials), notes)
+    paid, reused = (sum(t.cost_usd or 0 for t in trials if bool(t.reused_from) == old) for old in (False, True))
+    return CostSummary(paid, fmean(known), len(trials) - len(known), notes, reused)
 
 
-def _interval(means: list[float], limits: tuple[float, float] | None) -> tuple[float | None, float | None]:
-    """Return the 95% t interval of the case means, clipped to the score's limits."""
+def mean_interval(
+    means: list[float], limits: tuple[float, float] | None, sampling: Sampling, pass_fail: bool = False
+) -> tuple[float | None, float | None]:
+    """Return the 95% interval for the mean of the cases' `means`, within the score's limits."""
+    alpha = ALPHA if sampling == "fixed" else ALPHA * SHARE_OF_ERROR
+    if sampling == "stopped" and limits:
+        found = betting_mean(means, limits, alpha)
+        return found.low, found.high
+    if pass_fail and set(means) <= {0, 1}:  # the t interval could have zero width, so use Clopper-Pearson
+        return pass_rate_interval(int(sum(means)), len(means), alpha)
     if len(means) < 2:
         return None, None
-    found = mean(means)
-    if found.low < found.high:
+    found = t_sequence(mean(means, alpha), len(means), alpha) if sampling == "stopped" else mean(means, alpha)
+    if found.low < found.high < math.inf:
         return (max(found.low, limits[0]), min(found.high, limits[1])) if limits else (found.low, found.high)
     if limits is None:
         return None, None
     # All cases have the same score. Bound the share of unseen cases that differ, and allow those any score in range.
-    others = pass_rate_interval(0, len(means))[1]
+    others = pass_rate_interval(0, len(means), alpha)[1]
     return means[0] - others * (means[0] - limits[0]), means[0] + others * (limits[1] - means[0])

@@ -42,6 +42,8 @@ class Trial:
         ending: Why the simulated user stopped: "goal_met", "gave_up" or "turn_limit".
         user_cost_usd: The simulated user's cost in dollars, which `cost_usd` excludes. None if unknown.
         assertions: The case's own checks.
+        reused_from: The run that made this trial, if `reuse` copied it. A reused trial has no latency.
+        reused_ns: When that run began, in nanoseconds since the epoch.
     """
 
     case: str
@@ -68,6 +70,8 @@ class Trial:
     user_cost_usd: float | None = None
     user_cost_notes: list[CostNote] = field(default_factory=list)
     assertions: list[dict[str, Any]] = field(default_factory=list)
+    reused_from: str | None = None
+    reused_ns: int | None = None
 
     def score(self, name: str) -> float | None:
         """Return a score as a finite number, or None if it is missing."""
@@ -166,6 +170,9 @@ class RunInfo:
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # a score's lowest and highest, if declared
     fingerprint: str | None = None  # a digest of everything that must match for the run to be resumed
     stopped_against: str | None = None  # the baseline's name, if `--stop-on-harm` stopped this run
+    until_decided: bool = False  # whether its results could ever stop it early; a resume never clears this
+    stopped_early: bool = False  # whether `--until-decided` skipped the cases that have not run
+    reuse_key: str | None = None  # a digest of everything but the cases and scorers that must match for `--reuse`
     recipe: RunSpec | None = None  # None for a run that another tool made
     simulated_user: str | None = None  # its model, parameters and limit of turns, if a case has a goal
     scorer_settings: dict[str, str] = field(default_factory=dict)  # by scorer; an imported score has no entry

@@ -1,5 +1,6 @@
 from . import power
 from .agreement import Kappa, corrected_mean, kappa, length_slope, position_p_value
+from .early_stopping import betting_mean, t_sequence
 from .estimates import Estimate, Verdict, geometric_ratio, holm, mean, padded_mean, ratio_of_totals, t_critical, verdict
 from .pass_fail import mcnemar, pass_at_k, pass_hat_k, pass_rate_interval
 from .sequential import EProcess
@@ -12,6 +13,7 @@ __all__ = [
     "Kappa",
     "TwoArmTest",
     "Verdict",
+    "betting_mean",
     "corrected_mean",
     "geometric_ratio",
     "holm",
@@ -29,5 +31,6 @@ __all__ = [
     "ratio_of_totals",
     "split_mismatch",
     "t_critical",
+    "t_sequence",
     "verdict",
 ]
