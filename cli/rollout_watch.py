@@ -127,7 +127,8 @@ def _wait_for_verdict(status: RolloutStatus) -> RolloutStatus:
     shown, answered_at = None, time.monotonic()
     while True:
         try:
-            status, answered_at = use(Rollouts).check(status.rollout.id), time.monotonic()
+            read = use(Rollouts).check if status.needs_check else use(Rollouts).status
+            status, answered_at = read(status.rollout.id), time.monotonic()
             if status.rollout.state != "running":
                 use(Alerts).announce()
                 return status

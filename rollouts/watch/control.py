@@ -16,7 +16,7 @@ from .ledger import TaskCounts, WatchLedger
 from .missing import TRAFFIC
 
 RANDOM_SPLIT = "The error rate of 5% holds only if the split is random."
-STRANGE_TASKS = 200  # a silent release's name is taken to be wrong after this many tasks of other releases
+MAX_OTHER_TASKS = 200  # a release with no task is taken to be misspelt after this many tasks of other releases
 MAX_NAMED_RELEASES = 5
 _store = functools.lru_cache(maxsize=8)(Store)  # reused, because it caches finalized uncompacted spans
 
@@ -74,8 +74,11 @@ class WatchRules:
 
     def _choose_action(self, check: RolloutCheck) -> tuple[Action | None, str]:
         """Return `(action, reason)`, from the first rule that applies to `check`."""
-        counts, silence = self._ledger.counts, self._describe_silence()
-        if harmful := [guard for guard in check.guards if guard.verdict == "harmful"]:
+        silence = self._describe_silence()
+        harmful = [guard for guard in check.guards if guard.verdict == "harmful"]
+        if self._is_misnamed(bool(harmful)):
+            return "finished", f"The watch ended with no verdict. {silence}"
+        if harmful:
             worst = max(harmful, key=lambda guard: guard.harm)
             return "worse", _join(self._describe_harm(worst, check), self._ledger.errors, silence, RANDOM_SPLIT)
         if not check.alarm and all(guard.verdict == "safe" for guard in check.guards):
@@ -83,15 +86,25 @@ class WatchRules:
             safety = f"The candidate was shown to be within the margin on every guard: {names}."
             missing = f"Less than {percent(check.guards[-1].margin)} of its traffic is missing."
             return "safe", _join(safety, missing, RANDOM_SPLIT)
-        is_silent = not (counts.baseline and counts.candidate)
-        if is_silent and sum(self._ledger.settled_counts.others.values()) >= STRANGE_TASKS:
-            return "finished", f"The watch ended with no verdict. {silence}"
         if self._now >= self._status.deadline_ns or check.units >= MAX_UNITS:
             limit = f"limit of {MAX_UNITS:,} units" if check.units >= MAX_UNITS else "time limit (--max-time)"
             return "finished", f"The watch was still undecided at its {limit}. {self._describe_progress(check)}"
         if check.alarm:
             return "alarm", f"{check.alarm} The releases cannot be compared, so the candidate cannot be called safe."
         return None, self._describe_progress(check)
+
+    def _is_misnamed(self, shows_harm: bool) -> bool:
+        """Return whether a release that has sent no task is probably running under another name.
+
+        Missing traffic is harm, unless another release has about as many tasks as the candidate should have.
+        """
+        counts, settled, share = self._ledger.counts, self._ledger.settled_counts, self._rollout.share
+        if counts.baseline and counts.candidate:
+            return False
+        if not shows_harm:
+            return sum(settled.others.values()) >= MAX_OTHER_TASKS
+        expected = settled.baseline * share / (1 - share)
+        return any(expected / 2 <= tasks <= 2 * expected for tasks in settled.others.values())
 
     def _describe_harm(self, guard: GuardEvidence, check: RolloutCheck) -> str:
         if guard.name != TRAFFIC:
@@ -104,8 +117,13 @@ class WatchRules:
         )
 
     def _describe_silence(self) -> str | None:
-        """Say which of the two releases has sent no task, or return None if both have sent some."""
+        """Say which of the two releases has sent no task in time, or return None if both have."""
         rollout, counts = self._rollout, self._ledger.counts
+        if self._ledger.late_tasks:
+            return (
+                f"{plural(self._ledger.late_tasks, 'task')} arrived too late to be tested. Start again with a longer "
+                "--window, and check the agent's clock."
+            )
         place = f" in the environment {rollout.env}" if rollout.env else ""
         if not (counts.baseline or counts.candidate or counts.others):
             return f"No task of {rollout.name}{place} has arrived. Check the name with `checkrein cost --by agent`."

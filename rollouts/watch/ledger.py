@@ -72,6 +72,9 @@ class WatchLedger:
         self._totals.read_ns = self._totals.read_ns or self._rollout.started_ns
         self._totals.open_ns = self._totals.open_ns or self._rollout.started_ns
         self.counts = self._totals.counts  # after `advance`, this includes the tasks that are too recent to test
+        self.late_tasks = (
+            0  # tasks that arrived after their period was read, counted only while a release has no others
+        )
         self._make_guards()
 
     @classmethod
@@ -106,6 +109,9 @@ class WatchLedger:
         if until_ns > totals.read_ns or is_last:
             totals.counts = totals.counts.plus([count for count in counts if not count.is_recent])
             self._read_periods(source, until_ns, is_last)
+        if silent := [side for side in ("baseline", "candidate") if not getattr(totals.counts, side)]:
+            counts = source.release_counts(self._query(self._rollout.started_ns, until_ns))
+            self.late_tasks = sum(count.tasks for count in counts if count.side in silent and not count.is_recent)
 
     def _read_periods(self, source: ReleaseSource, until_ns: int, is_last: bool) -> None:
         """Test the units from the unfinished block up to `until_ns`. The block that is left is read again next time."""
