@@ -3,6 +3,7 @@
 Checks and decisions are stored as JSON, and appear in `--json` output, so their field names must not change.
 """
 
+import time
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,6 +16,7 @@ Action = Literal["started", "ramped", "alarm", "ready", "promoted", "rolled_back
 Verdict = Literal["harmful", "safe", "undecided", "unknown"]
 
 CONTROLLER = "controller"  # the author of automatic decisions
+WATCH_PAUSE_SECONDS = 10  # between two automatic checks of a watch, each of which queries the store
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,12 @@ class RolloutStatus:
     def deadline_ns(self) -> int:
         """The time at which the rollout ends if it is still undecided."""
         return self.decisions[0].time_ns + int(self.plan.max_seconds * 1e9)
+
+    @property
+    def needs_check(self) -> bool:
+        """Whether a controller should check the rollout now. A watch gets new results only once in each window."""
+        pause_ns = min(WATCH_PAUSE_SECONDS, self.plan.window_seconds / 4) * 1e9
+        return self.rollout.mode != "watch" or not self.revision or time.time_ns() - self.latest.time_ns >= pause_ns
 
     @property
     def reason(self) -> str:

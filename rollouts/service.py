@@ -190,14 +190,15 @@ _server_lock = functools.cache(control_lock)
 
 
 def check_running() -> None:
-    """Call `Rollouts.check` on each running rollout.
+    """Call `Rollouts.check` on each running rollout that needs it.
 
     One rollout's error does not hold up the others. The first error is raised at the end.
     """
     errors = []
     for status in use(Rollouts).statuses(only_running=True):
         try:
-            use(Rollouts).check(status.rollout.id)
+            if status.needs_check:
+                use(Rollouts).check(status.rollout.id)
         except Exception as error:
             errors.append(error)
     if errors:
