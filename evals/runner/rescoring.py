@@ -22,6 +22,7 @@ from ..runs.run import Run, RunRef, load_run
 from ..runs.run_log import RunLog
 from ..runs.trial import RunInfo, Trial
 from ..scorers import Scorer
+from ..scorers.assertions import checked_against
 from ..scorers.registry import ScorerRef, scorers_named
 from ..scorers.scoring import check_cases, finalize_scores, has_failed, score_trial, scored_by, trace_scores
 from .scheduler import JobLimits, JobUsage, run_jobs
@@ -57,6 +58,7 @@ def score_run(
     found = load_run(run)
     info, trials = (found.info, found.trials) if found.file else log.load(found.name)
     _check_scorers(info.name, chosen, trials)
+    chosen = checked_against(chosen, [case_of(trial) for trial in trials])
     if found.file:
         _check_traces(found.file, chosen, trials)
     new = scored_by(info, chosen)

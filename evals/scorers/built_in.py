@@ -18,7 +18,9 @@ from ...core.jsontext import parse_or_keep, to_json, to_text
 from ...tracing.traces.trace import Trace, TraceSpan
 from ..datasets.dataset import Case, digest
 from ..runs.trial import Trial
+from .assertions import assertions
 from .base import PASS_FAIL, Scorer
+from .json_checks import json_difference, schema_validator
 
 # Change a version when that scorer's results change, so that earlier and later runs are not compared by mistake.
 VERSIONS = {"exact": "exact 2", "contains": "contains 2", "numeric": "numeric 2"}
@@ -45,7 +47,7 @@ def exact() -> Scorer:
     def matches(output: Any, expected: Any) -> bool:
         if isinstance(output, str) and isinstance(expected, str):
             return output.strip() == expected.strip()
-        return not _json_difference(parse_or_keep(to_text(output)), parse_or_keep(to_text(expected)), more_keys=False)
+        return not json_difference(parse_or_keep(to_text(output)), parse_or_keep(to_text(expected)), more_keys=False)
 
     return Scorer("exact", matches, PASS_FAIL, needs_expected=True, version=VERSIONS["exact"])
 
@@ -134,7 +136,7 @@ def json_schema(file: str | None = None) -> Scorer:
     fixed = _read_schema(Path(file)) if file else None
 
     def valid(output: Any, expected: Any) -> tuple[bool, str | None]:
-        validator = fixed or _validator(parse_or_keep(expected))
+        validator = fixed or schema_validator(parse_or_keep(expected))
         try:
             answer = _json_in(output)
         except ValueError as error:
@@ -155,32 +157,12 @@ def json_match(mode: str = "equal") -> Scorer:
     def matches(output: Any, expected: Any) -> tuple[bool, str | None]:
         wanted = _json_in(expected)
         try:
-            fault = _json_difference(_json_in(output), wanted, more_keys=mode == "subset")
+            fault = json_difference(_json_in(output), wanted, more_keys=mode == "subset")
         except ValueError as error:
             fault = f"not JSON: {error}"
         return fault is None, fault
 
     return Scorer("json_match", matches, PASS_FAIL, needs_expected=True)
-
-
-def _json_difference(given: Any, wanted: Any, *, more_keys: bool, path: str = "$") -> str | None:
-    """Describe the first difference between the JSON values `given` and `wanted`. Return None if they match.
-
-    `1` matches `1.0`, but does not match `true`. With `more_keys`, objects in `given` may have extra keys.
-    """
-    if isinstance(given, dict) and isinstance(wanted, dict):
-        if lacking := [key for key in wanted if key not in given]:
-            return f"{path} lacks {lacking[0]!r}"
-        if not more_keys and (extra := [key for key in given if key not in wanted]):
-            return f"{path} also has {extra[0]!r}"
-        inner = [(given[key], wanted[key], f"{path}.{key}") for key in wanted]
-    elif isinstance(given, list) and isinstance(wanted, list) and len(given) == len(wanted):
-        inner = [(given[index], each, f"{path}[{index}]") for index, each in enumerate(wanted)]
-    elif given == wanted and isinstance(given, bool) == isinstance(wanted, bool):
-        return None
-    else:
-        return f"{path} is {shorten(to_json(given), 60)}, expected {shorten(to_json(wanted), 60)}"
-    return next(filter(None, (_json_difference(a, b, more_keys=more_keys, path=place) for a, b, place in inner)), None)
 
 
 def _json_in(value: Any) -> Any:
@@ -198,21 +180,10 @@ def _read_schema(path: Path) -> Any:
     from jsonschema import SchemaError
 
     try:
-        return _validator(json.loads(read_text(path)))
+        return schema_validator(json.loads(read_text(path)))
     except (ValueError, SchemaError) as error:
         cause = getattr(error, "message", error)
         raise CheckreinError(f"{path} is not a JSON schema: {cause}. Fix the file.") from error
-
-
-def _validator(schema: Any) -> Any:
-    from jsonschema import Draft202012Validator, validators
-    from referencing import Registry
-
-    if not isinstance(schema, dict):
-        raise ValueError("a schema is a JSON object")
-    kind = validators.validator_for(schema, default=Draft202012Validator)
-    kind.check_schema(schema)
-    return kind(schema, registry=Registry())  # with an empty registry, a $ref is never fetched
 
 
 @dataclass(frozen=True)
@@ -224,7 +195,7 @@ class ExpectedCall:
         return self.name + (to_json(self.arguments) if self.arguments else "")
 
     def fits(self, call: TraceSpan) -> bool:
-        arguments_fit = not self.arguments or not _json_difference(call.arguments, self.arguments, more_keys=True)
+        arguments_fit = not self.arguments or not json_difference(call.arguments, self.arguments, more_keys=True)
         return call.name == self.name and arguments_fit
 
 
@@ -346,4 +317,5 @@ BUILT_IN: dict[str, Callable[..., Scorer]] = {
     "max_latency": max_latency,
     "completed": completed,
     "goal_met": goal_met,
+    "assertions": assertions,
 }

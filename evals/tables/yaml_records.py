@@ -16,7 +16,24 @@ from .records import document_table, listed_table
 from .table import Table
 
 
-class _Loader(yaml.SafeLoader):
+class QuestionLoader(yaml.SafeLoader):
+    """A loader that reads `{input: Why?}` as YAML 1.2 does. PyYAML alone ends unquoted text there at a `?`."""
+
+    _in_plain_text = False
+
+    def scan_plain(self) -> Any:
+        self._in_plain_text = True
+        try:
+            return super().scan_plain()  # type: ignore[no-untyped-call]
+        finally:
+            self._in_plain_text = False
+
+    def peek(self, index: int = 0) -> Any:
+        character = self.buffer[self.pointer + index]  # the buffer holds all of a text, and then a NUL
+        return "x" if character == "?" and self._in_plain_text else character
+
+
+class _Loader(QuestionLoader):
     def construct_bare(self, node: yaml.ScalarNode) -> Any:
         text = self.construct_scalar(node)
         if text.lower() in ("true", "false"):

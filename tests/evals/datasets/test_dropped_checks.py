@@ -7,7 +7,7 @@ import pytest
 from checkrein.core import CheckreinError
 from checkrein.evals import evaluate
 from checkrein.evals.datasets import load_dataset
-from support.in_process import checkrein
+from support.in_process import checkrein_json
 
 PROMPTFOO = """
 prompts: ["Answer: {{question}}"]
@@ -24,12 +24,12 @@ def wrong(question):
     return "I do not know."
 
 
-def test_promptfoos_assertions_stop_an_eval_with_2():
+def test_promptfoos_assertions_are_applied_whatever_the_scorer():
     Path("agent.py").write_text("def answer(question): return 'I do not know.'")
     Path("tests.yaml").write_text(PROMPTFOO)
     for flags in ([], ["--map", "input=vars.question"], ["--map", "input=vars.question", "--scorer", "completed"]):
-        done = checkrein("eval", "agent.py:answer", "--dataset", "tests.yaml", *flags, status=2)
-        assert "checks under 'assert', which checkrein does not run" in done.stderr
+        run = checkrein_json("eval", "agent.py:answer", "--dataset", "tests.yaml", *flags)
+        assert run["scores"]["assertions"]["mean"] == 0
 
 
 @pytest.mark.parametrize(
@@ -37,8 +37,7 @@ def test_promptfoos_assertions_stop_an_eval_with_2():
     [
         ("a.yaml", "defaultTest: {assert: [{type: is-json}]}\ntests: [{input: Hi, expected: Hello}]", "defaultTest"),
         ("a.yaml", "cases: [{input: Hi}]\nevaluators: [EqualsExpected]", "evaluators"),
-        ("a.csv", "input,__expected2\nHi,contains: Hello\n", "__expected2"),
-        ("a.jsonl", '{"input": "Hi"}\n{"input": "Bye", "Assertions": ["is polite"]}', "Assertions"),
+        ("a.csv", "input,assert,Assertions\nHi,is-json,contains: Hello\n", "Assertions"),
     ],
 )
 def test_assertions_are_refused_wherever_they_stand(file, text, name):
