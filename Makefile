@@ -14,7 +14,7 @@ demo: setup
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
-test-all: lint docs .tools/model/ready .tools/embedder/ready .tools/senders/ready .tools/node/ready .tools/sdk/ready $(FRAMEWORKS)
+test-all: lint docs .tools/model/ready .tools/embedder/ready .tools/senders/ready .tools/node/ready .tools/promptfoo/ready .tools/sdk/ready $(FRAMEWORKS)
 	$(BIN)/pytest -n 2 --dist worksteal
 
 # The quick tests on the floors. Then the tests of the extras that the quick tests do not reach, on their floors.
@@ -105,6 +105,13 @@ $(FRAMEWORKS): .tools/%/ready: tests/frameworks/%.txt | $(UV)
 .tools/node/ready: tests/senders/package.json tests/senders/package-lock.json
 	mkdir -p $(@D) && cp $^ $(@D)
 	npm ci --prefix $(@D) --ignore-scripts --no-audit --no-fund --loglevel=error
+	touch $@
+
+# promptfoo without its optional packages, which are large. It needs one of them: its database's native library.
+.tools/promptfoo/ready: tests/promptfoo/package.json tests/promptfoo/package-lock.json
+	mkdir -p $(@D) && cp $^ $(@D)
+	npm ci --prefix $(@D) --omit=optional --ignore-scripts --no-audit --no-fund --loglevel=error
+	npm install --prefix $(@D)/native libsql@0.5.29 --no-save --ignore-scripts --no-audit --no-fund --loglevel=error
 	touch $@
 
 # The tools that the benchmarks compare with, each in an environment of its own.

@@ -12,6 +12,7 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,7 +23,9 @@ from ...core.errors import CheckreinError
 from ...core.jsontext import parse_or_keep, to_json, to_stable_json, to_text
 from ...core.spreadsheet import unescape_cell
 from ..tables import Row, Source, Table, fold, key_columns, label, listed, read_table, rename
+from .assertions import assertion_column, read_assertions
 from .goals import GOAL, take_goal
+from .promptfoo import has_promptfoo_checks, mapping_of_variables, promptfoo_table
 
 FIELDS = ("id", "input", "expected", "variables", "user", "metadata", "turns")
 KEYS = ("input", "turns")
@@ -94,12 +97,29 @@ def load_dataset(source: Source | Dataset, mapping: Mapping[str, str] | None = N
     """
     if isinstance(source, Dataset):
         return source
-    mapping = mapping or {}
-    table = rename(read_table(source, key_columns(KEYS, mapping)), FIELDS, mapping)
-    refuse_assertions(table)
-    cases = table_cases(table)
+    table = _case_table(list(source) if isinstance(source, Iterator) else source, mapping or {})
+    column = assertion_column(table)
+    refuse_assertions(table, column)
+    assertions = read_assertions(table, column) if column else []
+    rows = [Row(row.place, row.cells | {column: None}) for row in table.rows] if column else table.rows
+    cases = table_cases(replace(table, rows=rows))
+    cases = [replace(case, assertions=own) for case, own in zip(cases, assertions, strict=True)] if column else cases
     name = Path(source).name if isinstance(source, str | Path) else "cases"
     return Dataset(cases, name, digest(sorted((case.id, case.hash) for case in cases)))
+
+
+def _case_table(source: Source, mapping: Mapping[str, str]) -> Table:
+    """Read a table of inputs, or else promptfoo's tests, or else a table of goals.
+
+    The order matters, because a table of inputs may use the words `vars` and `goal` for something else.
+    """
+    with suppress(CheckreinError):  # the last line raises it again
+        table = read_table(source, key_columns(KEYS, mapping))
+        if not has_promptfoo_checks(table, mapping) and any(map((table := rename(table, FIELDS, mapping)).has, KEYS)):
+            return table
+    if tests := promptfoo_table(source, mapping):
+        return rename(tests, FIELDS, mapping_of_variables(mapping))
+    return rename(read_table(source, key_columns((*KEYS, GOAL), mapping)), FIELDS, mapping)
 
 
 def table_cases(table: Table) -> list[Case]:
@@ -217,15 +237,15 @@ _CRITERIA = re.compile(
 )
 
 
-def refuse_assertions(table: Table) -> None:
-    """Raise `CheckreinError` if the table has assertions that were written for another tool to run."""
-    filled = [name for name in table.columns if any(row.cells.get(name) for row in table.rows)]
+def refuse_assertions(table: Table, read: str | None) -> None:
+    """Raise `CheckreinError` if the table has assertions anywhere but in the column `read`."""
+    filled = [name for name in table.columns if name != read and any(row.cells.get(name) for row in table.rows)]
     for name in (*filled, *table.beside_rows):
         if _ASSERTIONS.fullmatch(_normalize_name(name)):
             keep = f"add --map metadata.{name}={name}" if name in filled else "move them into each case's metadata"
             raise CheckreinError(
                 f"{table.source} has checks under {name!r}, which checkrein does not run, so cases that should fail "
-                f"would pass. Put each right answer in `expected`, choose a --scorer, and remove {name!r}. "
+                f"would pass. Put each case's checks in its `assert` or `expected`, and remove {name!r}. "
                 f"Or, for a scorer of your own that reads them, {keep}."
             )
 

@@ -23,6 +23,7 @@ from ..runs.run import Run, RunRef, load_run
 from ..runs.run_log import RunLog
 from ..runs.trial import NOT_RUN, Trial
 from ..scorers import Scorer
+from ..scorers.assertions import checked_against, is_assertions
 from ..scorers.registry import ScorerRef, scorers_named
 from ..scorers.scoring import check_cases, has_expected
 from ..tables import Source
@@ -141,19 +142,30 @@ def evaluate(
 
 
 def scorers_for(data: Dataset, scorers: ScorerRef | Iterable[ScorerRef]) -> list[Scorer]:
-    """Resolve `scorers` to `Scorer` objects. If none are given, return the default scorer for `data`.
+    """Resolve `scorers` to `Scorer` objects. If none are given, return the default scorers for `data`.
+
+    If a case has assertions, their scorer is always included.
 
     Raise `CheckreinError` if the dataset seems to have a column of correct answers or pass criteria that the scorers
     would ignore.
     """
     named, expects = scorers_named(scorers), any(map(has_expected, data))
     columns = dict.fromkeys(name for case in data for name in case.metadata)
-    if not expects and (not named or any(each.source == "judge" and each.name == "accuracy" for each in named)):
+    asserts = any(case.assertions for case in data)
+    judges_accuracy = any(each.source == "judge" and each.name == "accuracy" for each in named)
+    if not expects and (judges_accuracy or not (named or asserts)):
         refuse_unread_answers(data.name, columns)
     if not named:
         refuse_unread_criteria(data.name, columns)
-    called_for = {"exact": expects, "goal_met": any(case.goal for case in data)}
-    return named or scorers_named([name for name in called_for if called_for[name]] or "completed")
+    called_for = {"assertions": asserts, "exact": expects, "goal_met": any(case.goal for case in data)}
+    chosen = named or scorers_named([name for name in called_for if called_for[name]] or "completed")
+    if asserts and not any(map(is_assertions, chosen)):
+        if any(each.name == "assertions" for each in chosen):
+            raise CheckreinError(
+                "The cases' own assertions give the score `assertions`. Rename your scorer of that name."
+            )
+        chosen += scorers_named("assertions")
+    return checked_against(chosen, data.cases)
 
 
 def _check_baseline(baseline: Run, data: Dataset, primary: Scorer) -> None:
