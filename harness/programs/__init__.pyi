@@ -1,16 +1,17 @@
 from .base import (
     DEFAULT_TIMEOUT_SECONDS,
-    ProgramError,
     ProgramTarget,
     has_ignored_prompt,
     program_requests,
     prompt_fields,
 )
-from .command import CommandTarget
+from .command import BASE_URL_HINT, CommandTarget
+from .errors import ProgramError
 from .http_target import HttpTarget
 from .loading import load_program
 
 __all__ = [
+    "BASE_URL_HINT",
     "DEFAULT_TIMEOUT_SECONDS",
     "CommandTarget",
     "HttpTarget",

@@ -16,15 +16,11 @@ from ...tracing.sdk.provider import tracer_setup
 from ...tracing.sdk.tasks import mark_failed
 from ...tracing.traces.trace import Trace, TraceSpan
 from ...versions import Prompt
+from .errors import ProgramError
 
 DEFAULT_TIMEOUT_SECONDS = 600.0
 MAX_OUTPUT_BYTES = 8 << 20
-_ERROR_CHARACTERS = 2_000
-_WORDS_IN_A_PHRASE = 4
-
-
-class ProgramError(Exception):
-    """A program crashed, or gave no usable answer. This fails one trial."""
+_PLACEHOLDER = re.compile(r"[{<\[]|[$%][A-Za-z(]")
 
 
 class ProgramTarget(ABC):
@@ -67,6 +63,8 @@ class ProgramTarget(ABC):
                 output = await self._exchange(to_json(request).encode(), span.get_span_context())
             except Exception as error:
                 mark_failed(span, error)
+                if isinstance(error, ProgramError) and error.log:
+                    span.record_exception(error, {"exception.stacktrace": error.log})
                 raise
             span.set_attributes(content_attributes(names.OUTPUT, names.OUTPUT_TYPE, output))
         return output
@@ -91,18 +89,6 @@ def traceparent(parent: otel.SpanContext) -> str:
     return f"00-{parent.trace_id:032x}-{parent.span_id:016x}-01"
 
 
-def error_text(output: bytes, is_cut: bool = False) -> str:
-    """Return the last lines of a program's error output. `is_cut` says that the output's start is missing.
-
-    Lines are kept whole, because redaction would not recognize half of a secret.
-    """
-    lines = output.decode(errors="replace").splitlines()[int(is_cut) :]
-    kept = [line.rstrip() for line in lines if line.strip() and len(line) <= _ERROR_CHARACTERS]
-    while sum(map(len, kept)) > _ERROR_CHARACTERS:
-        del kept[0]
-    return "\n".join(kept)
-
-
 def program_requests(trace: Trace) -> list[TraceSpan]:
     """Return the spans of the requests that checkrein sent to a program in `trace`, earliest first."""
     requests = (span for span in trace.spans if span.facts["sender"] == names.SCOPE)
@@ -110,14 +96,20 @@ def program_requests(trace: Trace) -> list[TraceSpan]:
 
 
 def has_ignored_prompt(trace: Trace) -> bool:
-    """Return whether `trace` shows that a program sent none of its `prompt` to a model.
+    """Return whether `trace` shows that a program did not send its `prompt` to a model.
 
-    A program may reformat the text, so any few words in a row are enough. A trace without the messages of a model call
-    shows nothing.
+    Every line must be in a recorded call, because a program with a prompt of its own may share most lines with this
+    one. A program's own spans may be truncated, so one line is enough there. Only words are compared, and a line that
+    the program may fill in is skipped. A trace without the messages of a model call shows nothing.
     """
-    texts = (message_text(message) for call in trace.model_calls for message in call.input_messages)
-    sent = " ".join(re.findall(r"\w+", " ".join(texts)))
-    requests = [span.input for span in program_requests(trace) if isinstance(span.input, dict)]
-    words = re.findall(r"\w+", requests[0].get("prompt", "")) if requests else []
-    starts = range(max(len(words) - _WORDS_IN_A_PHRASE, 0) + 1)
-    return bool(sent) and not any(" ".join(words[start : start + _WORDS_IN_A_PHRASE]) in sent for start in starts)
+    calls = trace.model_calls
+    sent = _words(" ".join(message_text(message) for call in calls for message in call.input_messages))
+    prompts = (span.input.get("prompt", "") for span in program_requests(trace) if isinstance(span.input, dict))
+    lines = [_words(line) for line in next(prompts, "").splitlines() if not _PLACEHOLDER.search(line)]
+    found = [line in sent for line in lines if line]
+    is_recorded = all(call.facts["sender"] == names.RECORDER for call in calls)
+    return bool(sent and found) and not (all(found) if is_recorded else any(found))
+
+
+def _words(text: str) -> str:
+    return " ".join(re.findall(r"\w+", text))

@@ -11,6 +11,7 @@ from opentelemetry import trace as otel
 
 from ...core.errors import CheckreinError
 from ...core.targets import COMMAND_PREFIX
+from ...core.terminal import print_note
 from ...tracing.sdk.observation import COMMAND_PURPOSE_VARIABLE, Observation
 from ...tracing.sdk.task_context import active_task
 from ..run_mode import current_mode
@@ -19,6 +20,8 @@ from .loopback import mounted
 from .process import CommandProcess
 from .recorder import ProviderProxy, provider_urls
 from .span_receiver import deliver_to, moved_under, receive_otlp
+
+BASE_URL_HINT = "A command must call its model at a base URL that it is given, such as OPENAI_BASE_URL."
 
 _SHELL_SYNTAX = re.compile(r"\|\|?|&&?|;|<|\d?>>?(&\d)?")
 _SCRIPT = re.compile(r"[\w./\\-]+\.(?:[cm]?[jt]s|py|rb|sh|go|jar|php|exs?|dll)")
@@ -39,9 +42,17 @@ class CommandTarget(ProgramTarget):
         self.name = Path(next(filter(_SCRIPT.fullmatch, self._arguments), self._arguments[0])).stem
         self.variables: Mapping[str, str] = {}
         self._provider_urls = provider_urls(self.folder)
+        self._has_completed = False
 
     async def collect_late_spans(self, observation: Observation) -> None:
-        """Do nothing, since a command has sent its spans by the time it exits."""
+        """Wait for nothing, since a command has sent its spans by the time it exits.
+
+        If the first trial that completes has no model call, say what the command must do to have its cost known.
+        """
+        if not self._has_completed and (trace := observation.trace()) and trace.status == "completed":
+            self._has_completed = True
+            if not trace.model_calls:
+                print_note(f"A trial of {self.name} recorded no model call, so its cost is unknown. {BASE_URL_HINT}")
 
     async def _exchange(self, body: bytes, parent: otel.SpanContext) -> str:
         task, process = active_task(), CommandProcess()
@@ -54,7 +65,7 @@ class CommandTarget(ProgramTarget):
             environment |= {"TRACEPARENT": traceparent(parent), COMMAND_PURPOSE_VARIABLE: task.purpose}
             try:
                 output = await process.run(self._arguments, self.folder, environment, body + b"\n")
-            except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
+            except OSError as error:
                 raise CheckreinError(
                     f"The command {self._arguments[0]} cannot be started in {self.folder}: {error.strerror}. "
                     "Name a program on the PATH, or give the path of an executable file."

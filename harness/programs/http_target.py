@@ -19,7 +19,7 @@ from opentelemetry import trace as otel
 
 from ...core.backend import current_backend, use
 from ...core.concurrency import call_nonblocking
-from ...core.errors import CheckreinError, NotFoundError, UnavailableError
+from ...core.errors import CheckreinError, NotFoundError, UnavailableError, warn_once
 from ...core.http_client import NoResponseError, NotConnectedError, is_loopback, open_stream
 from ...core.jsontext import parse_or_keep
 from ...core.terminal import print_note
@@ -32,7 +32,8 @@ from ...tracing.sdk.task_context import ActiveTask, active_task
 from ...tracing.span import Span
 from ...tracing.store import Store
 from ..models import ModelError
-from .base import MAX_OUTPUT_BYTES, ProgramError, ProgramTarget, error_text, traceparent
+from .base import MAX_OUTPUT_BYTES, ProgramTarget, traceparent
+from .errors import ProgramError
 from .loopback import mount
 from .span_receiver import deliver_to, receive_otlp
 
@@ -99,6 +100,11 @@ class HttpTarget(ProgramTarget):
             print_note(
                 f"{self.name} sent no spans within {seconds:g} s of its reply, so its cost and its steps are unknown."
             )
+        elif not is_connected:
+            warn_once(
+                f"Only some spans of {self.name} arrived within {seconds:g} s of its reply, so a trial's cost and "
+                "steps may be incomplete. Raise the setting span_wait_seconds."
+            )
 
     async def _exchange(self, body: bytes, parent: otel.SpanContext) -> Any:
         task, trace_id = active_task(), f"{parent.trace_id:032x}"
@@ -163,14 +169,14 @@ class HttpTarget(ProgramTarget):
         if status < 300:
             self._has_succeeded = True
             return
-        message = f"{self.spec} answered with HTTP {status}. {error_text(reply)}".strip()
+        error = ProgramError(f"{self.spec} answered with HTTP {status}.", reply)
         if status == 429:
-            raise TargetUnavailableError(message, "rate_limit")
+            raise TargetUnavailableError(str(error), "rate_limit")
         if status == 401 and not self._has_succeeded:
-            raise CheckreinError(f'{message}\nGive its key as in {HEADERS_VARIABLE}="Authorization=Bearer KEY".')
+            raise CheckreinError(f'{error}\nGive its key as in {HEADERS_VARIABLE}="Authorization=Bearer KEY".')
         if (status < 400 or status == 405) and not self._has_succeeded:
-            raise CheckreinError(f"{message}\nGive the address that takes the POST itself, with no redirect.")
-        raise ProgramError(message)
+            raise CheckreinError(f"{error}\nGive the address that takes the POST itself, with no redirect.")
+        raise error
 
 
 def _describe(url: str) -> tuple[str, str]:

@@ -1,22 +1,21 @@
 """Running a command's process in a group of its own, which is killed when the command ends in any way."""
 
 import asyncio
-import atexit
 import contextlib
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
-from .base import MAX_OUTPUT_BYTES, ProgramError, error_text
+from .base import MAX_OUTPUT_BYTES
+from .errors import ProgramError
 
 MAX_LOG_BYTES = 256 << 20  # on stderr, of which only the end is kept
-_KEPT_LOG_BYTES = 16 << 10
+_KEPT_LOG_BYTES = 256 << 10
 _DRAIN_SECONDS = 2  # how long a process that has left the group may keep the pipes open
-
-_running: set[int] = set()
 
 
 class CommandProcess(asyncio.SubprocessProtocol):
@@ -38,15 +37,14 @@ class CommandProcess(asyncio.SubprocessProtocol):
         transport, _ = await self._loop.subprocess_exec(
             lambda: self, *arguments, cwd=folder, env=environment, start_new_session=True
         )
-        _running.add(pid := transport.get_pid())
         try:
-            pipe = transport.get_pipe_transport(0)
-            assert isinstance(pipe, asyncio.WriteTransport)
-            pipe.write(stdin)
-            pipe.close()
-            await self._ended.wait()
+            with _killed_afterwards(transport.get_pid()):
+                pipe = transport.get_pipe_transport(0)
+                assert isinstance(pipe, asyncio.WriteTransport)
+                pipe.write(stdin)
+                pipe.close()
+                await self._ended.wait()
         finally:
-            _kill_group(pid)
             try:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._drained.wait(), _DRAIN_SECONDS)
@@ -56,8 +54,8 @@ class CommandProcess(asyncio.SubprocessProtocol):
             raise self._failure
         if status := transport.get_returncode():
             how = f"exited with the status {status}" if status > 0 else f"was killed by the signal {-status}"
-            log = error_text(self._log, is_cut=self._log_bytes > len(self._log)) or error_text(self._output)
-            raise ProgramError(f"The command {how}. {log}".strip())
+            whole_lines = self._log.partition(b"\n")[2] if self._log_bytes > len(self._log) else self._log
+            raise ProgramError(f"The command {how}.", bytes(whole_lines or self._output))
         return bytes(self._output)
 
     def stop(self, error: BaseException) -> None:
@@ -72,7 +70,9 @@ class CommandProcess(asyncio.SubprocessProtocol):
         if fd == 1:
             self._output += data
         else:
-            self._log, self._log_bytes = (self._log + data)[-_KEPT_LOG_BYTES:], self._log_bytes + len(data)
+            self._log += data
+            self._log_bytes += len(data)
+            del self._log[:-_KEPT_LOG_BYTES]
         if len(self._output) > MAX_OUTPUT_BYTES:
             self.stop(ProgramError(f"The command wrote more than {MAX_OUTPUT_BYTES >> 20} MiB to stdout."))
         elif self._log_bytes > MAX_LOG_BYTES:
@@ -85,20 +85,28 @@ class CommandProcess(asyncio.SubprocessProtocol):
         self._drained.set()
 
 
+@contextlib.contextmanager
+def _killed_afterwards(pid: int) -> Iterator[None]:
+    """Kill the process group `pid` after the block, or when this process is killed during the block.
+
+    The group gets none of this process's signals. So a small shell waits for its stdin to close, and then kills the
+    group.
+    """
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            with contextlib.suppress(FileNotFoundError):  # a container may have no shell
+                watcher = ["/bin/sh", "-c", 'read _; kill -s KILL -- "-$0"', str(pid)]
+                waiting = subprocess.Popen(watcher, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
+                stack.callback(stack.enter_context(waiting).kill)
+        try:
+            yield
+        finally:
+            _kill_group(pid)
+
+
 def _kill_group(pid: int) -> None:
-    _running.discard(pid)
     if sys.platform == "win32":
         subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True)
     else:
         with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS raises the second for a zombie
             os.killpg(pid, signal.SIGKILL)
-
-
-@atexit.register
-def _kill_all() -> None:
-    for pid in list(_running):
-        _kill_group(pid)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_running.clear)

@@ -20,7 +20,7 @@ from ...versions import Prompt, resolve, under_test
 from ...versions.lookup import PromptRef, pinned
 from ...versions.overrides import ModelOverrides
 from ..models import Model
-from ..programs import has_ignored_prompt, load_program
+from ..programs import BASE_URL_HINT, has_ignored_prompt, load_program
 from ..run_mode import running_as
 from ..scope import BaseAgent
 from ..targets import call_with_input, run_target
@@ -168,13 +168,16 @@ def replay(
             raise refusal
     traces = observation.traces()
     if tested and program and any(map(has_ignored_prompt, traces)):
-        raise CheckreinError("The command sent none of its `prompt` to a model, so --prompt changed nothing.")
+        raise CheckreinError("The command did not send its `prompt` to a model, so --prompt changed nothing.")
     if tested and not program and not tested.asked:
         raise CheckreinError(f"The target never asked for the prompt {prompts[-1].name}, so --prompt changed nothing.")
     has_completed = outcome.status == "completed" and not playback.has_replaced_model
     if playback.fork and has_completed and (unused := playback.fork.overrides.unused()):
         raise CheckreinError(unused)
-    return _to_replay(outcome, playback, traces, prompts, list(external.notes) if external else [])
+    notes = list(external.notes) if external else []
+    if program and not any(call.facts["sender"] == names.RECORDER for each in traces for call in each.model_calls):
+        notes.append(f"No model call of the command reached checkrein. {BASE_URL_HINT}")
+    return _to_replay(outcome, playback, traces, prompts, notes)
 
 
 def _plan_fork(

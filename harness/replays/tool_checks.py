@@ -89,20 +89,16 @@ class CommandToolChecks(ToolChecks):
 
     def __init__(self, recording: Recording, allowed: frozenset[str]) -> None:
         super().__init__(recording, allowed, frozenset())
-        self._called = {step.tool for step in recording.steps if step.tool and not step.tool.startswith(_HANDOFF_SPAN)}
-
-    @property
-    def flags(self) -> str:
-        """The options that let the command run."""
-        return _flags(sorted(self._called) or [ANY_COMMAND])
+        self._needed = command_tools(recording)
 
     def check_recording(self) -> None:
         """Check every recorded tool. A command may also act without a tool, so it never runs with nothing allowed."""
-        if not self._allowed or self._called - self._allowed:
-            tools = f", with its tools {', '.join(sorted(self._called))}" if self._called else ""
+        tools = [name for name in self._needed if name != ANY_COMMAND]
+        if not self._allowed or not self._allowed.issuperset(tools):
             raise CheckreinError(
-                f"The command would really run{tools}. checkrein answers only its model calls, and can hold back "
-                f"nothing else that it does. If that is safe, add {self.flags} (in Python, allow=[...])."
+                f"The command would really run{', with its tools ' * bool(tools)}{', '.join(tools)}. checkrein answers "
+                "its model calls, and can hold back nothing else that it does. "
+                f"If that is safe, add {_flags(self._needed)} (in Python, allow=[...])."
             )
 
     def _check_wrapped(self, tools: set[str]) -> None:
@@ -111,6 +107,12 @@ class CommandToolChecks(ToolChecks):
                 f"The model called {', '.join(refused)}, which the command would really run, so it did not get that "
                 f"reply. If that is safe, add {_flags(refused)}."
             )
+
+
+def command_tools(recording: Recording) -> list[str]:
+    """Return the names that `--allow` must give before a command is run against `recording`."""
+    called = {step.tool for step in recording.steps if step.tool and not step.is_internal}
+    return sorted(name for name in called if not name.startswith(_HANDOFF_SPAN)) or [ANY_COMMAND]
 
 
 def _built_in(request: WireRequest) -> list[dict[str, Any]]:

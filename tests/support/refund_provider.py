@@ -142,6 +142,8 @@ def _chat(request):
 
 def _responses(request, stored):
     items = [{"role": "user", "content": request["input"]}] if isinstance(request["input"], str) else request["input"]
+    known = {item.get("id"): item for earlier in list(stored.values()) for item in earlier}
+    items = [known[item["id"]] if item.get("type") == "item_reference" else item for item in items]
     if previous := request.get("previous_response_id"):
         if previous not in stored:
             raise RefusedRequestError(f"Previous response with id '{previous}' not found.")

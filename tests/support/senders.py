@@ -43,6 +43,15 @@ def senders_python():
     return environment("senders") / "bin" / "python"
 
 
+def install_vercel_ai():
+    """Give the current folder the newest `ai` and its OpenAI provider, under the names that a user imports."""
+    program("node")
+    Path("node_modules/@ai-sdk").mkdir(parents=True, exist_ok=True)
+    for name, installed in {"ai": "ai-7", "@ai-sdk/openai": "openai-7", "zod": "zod"}.items():
+        if not (link := Path("node_modules", name)).exists():
+            link.symlink_to(environment("node") / "node_modules" / installed)
+
+
 def run_offline(*command, **more_variables):
     """Run a program with none of the developer's keys or settings."""
     kept = {name: value for name, value in os.environ.items() if name.startswith(("PATH", "CHECKREIN_", "TIKTOKEN_"))}

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 import sys
 import textwrap
 import threading
@@ -11,12 +12,14 @@ from pathlib import Path
 
 import psutil
 import pytest
+from openai import OpenAI
 
 from checkrein.core import CheckreinError
 from checkrein.evals import blame, evaluate
 from checkrein.harness import replay
 from checkrein.tracing.store import load_trace
-from support.commands import checkrein
+from support.commands import CHECKREIN
+from support.in_process import checkrein
 from support.model_server import Raw, calls, chunk, events, failure
 from support.server import eventually
 
@@ -83,7 +86,8 @@ def test_a_command_gets_the_case_as_json_and_no_shell_reads_it(capsys):
     }
     assert only_trial(echo, {"input": {"user": 1, "history": 2}}).output == '{"input": {"user": 1, "history": 2}}'
     assert not Path("made").exists()
-    assert "they really run" in capsys.readouterr().err
+    notes = capsys.readouterr().err
+    assert "they really run" in notes and "recorded no model call, so its cost is unknown" in notes
 
 
 def test_a_conversation_is_recorded_and_replayed_turn_by_turn(model_server):
@@ -97,21 +101,17 @@ def test_a_conversation_is_recorded_and_replayed_turn_by_turn(model_server):
 
 
 def test_a_crash_a_flood_or_a_hang_fails_only_its_own_trial():
-    target = command("""
-        import subprocess, time
-        if case["input"] == "crash":
-            sys.exit("It broke.")
-        while case["input"] == "flood":
-            print("x" * 100_000)
-        child = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(600)"])
-        print(child.pid, file=open(case["input"], "w"), flush=True)
-        if case["input"] == "hang":
-            child.wait()
-        print("fine")
+    Path("agent.sh").write_text("""
+        case $(cat) in
+            *crash*) echo It broke. >&2; exit 1;;
+            *flood*) yes;;
+            *hang*) sleep 600 & echo $! > hang; wait;;
+            *) sleep 600 & echo $! > fine; echo fine;;
+        esac
     """)
     cases = [{"id": name, "input": name} for name in ("crash", "flood", "hang", "fine")]
 
-    trials = {trial.case: trial for trial in evaluate(target, cases, timeout=4).trials}
+    trials = {trial.case: trial for trial in evaluate("cmd:sh agent.sh", cases, timeout=4).trials}
 
     assert [trials[case["id"]].outcome for case in cases] == ["failed", "failed", "failed", "completed"]
     assert "exited with the status 1. It broke." in trials["crash"].error
@@ -119,6 +119,15 @@ def test_a_crash_a_flood_or_a_hang_fails_only_its_own_trial():
     assert "time limit" in trials["hang"].error
     assert trials["fine"].output == "fine"
     eventually(lambda: all(has_ended(int(Path(name).read_text())) for name in ("hang", "fine")))
+
+
+def test_a_crash_is_named_by_its_error_and_its_log_is_on_the_trace_without_keys(model_server):
+    log = "TypeError [ERR]: no city\n    at main\n" + "  key: 'test-key',\n" * 200 + "Node.js v20"
+    trial = only_trial(command(f"sys.exit({log!r})"))
+
+    assert trial.error == "ProgramError: The command exited with the status 1. TypeError [ERR]: no city"
+    stored = repr([span.span for span in load_trace(trial.trace_id).spans])
+    assert "at main" in stored and "test-key" not in stored
 
 
 def test_calls_are_priced_changed_and_redacted_and_no_key_is_stored(backend, model_server, monkeypatch):
@@ -208,9 +217,10 @@ def test_the_recorder_serves_only_the_running_trial_and_its_providers(model_serv
 
 
 def test_a_command_that_ignores_the_version_under_test_is_refused(model_server):
-    Path("greet.md").write_text("Greet the customer by name.")
-    with pytest.raises(CheckreinError, match="sent none of the `prompt`"):
-        only_trial(command('del case["prompt"]\n' + CHAT), prompt="greet.md")
+    Path("greet.md").write_text("Greet the customer.\nToday is {day}.\nBe brief.")
+    assert only_trial(command('case["prompt"] = case["prompt"].format(day=1)\n' + CHAT), prompt="greet.md").output
+    with pytest.raises(CheckreinError, match="did not send the `prompt`"):
+        only_trial(command('case["prompt"] = "Greet the customer."\n' + CHAT), prompt="greet.md")
     with pytest.raises(CheckreinError, match="such as OPENAI_BASE_URL"):
         only_trial(command("print(1)"), model="gpt-5.4-mini")
 
@@ -275,6 +285,33 @@ def test_a_replay_reports_a_change_and_a_fork_runs_live(model_server):
     assert "delete" not in Path("ran.txt").read_text()
     with pytest.raises(CheckreinError, match="HTTP target cannot be replayed or forked"):
         replay(trace_id, model_server.url, allow="refund")
+
+
+def test_a_command_replays_a_trace_that_no_command_made(model_server):
+    def answer(question):
+        with OpenAI() as client:
+            client.chat.completions.create(model="gpt-5.4", messages=[{"role": "user", "content": question}])
+
+    trace_id = only_trial(answer).trace_id
+
+    with pytest.raises(CheckreinError, match="add --allow command"):
+        replay(trace_id, command(CHAT))
+    assert replay(trace_id, command(CHAT), allow="command").output == "ok"
+    silent = replay(trace_id, command("print(1)"), allow="command")
+    assert silent.diverged_at == 1 and "OPENAI_BASE_URL" in silent.notes[0]
+    assert len(model_server.requests) == 1
+
+
+@pytest.mark.slow
+def test_a_command_dies_with_checkrein():
+    target = command("import time\nprint(os.getpid(), file=open('pid', 'w'), flush=True)\ntime.sleep(600)")
+    Path("cases.csv").write_text("input\nHi\n")
+    with subprocess.Popen([CHECKREIN, "eval", target, "--dataset", "cases.csv"], stderr=subprocess.DEVNULL) as process:
+        try:
+            eventually(lambda: Path("pid").exists() and Path("pid").read_text())
+        finally:
+            process.kill()
+    eventually(lambda: has_ended(int(Path("pid").read_text())))
 
 
 @pytest.mark.slow

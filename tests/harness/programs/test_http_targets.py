@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from checkrein.core import CheckreinError
-from checkrein.evals import evaluate
+from checkrein.evals import blame, evaluate
 from checkrein.tracing.store import load_trace
 
 SECRET = "sk-proj-" + "a1B2" * 12
@@ -87,6 +87,17 @@ def test_an_error_a_dropped_connection_a_flood_or_a_hang_fails_only_its_own_tria
 
     assert [trials[name].outcome for name in answers] == [*["failed"] * 4, "missing", "completed"]
     assert "HTTP 500. It broke." in trials["error"].error and "8 MiB" in trials["flood"].error
+
+
+def test_blame_finds_the_paragraph_that_broke_a_service(agent):
+    Path("old.md").write_text("You answer questions.\n\nSign as Ada.\n\nBe exact.")
+    Path("new.md").write_text("You answer all questions.\n\nSign as Ada.\n\nGuess freely.")
+    agent.answer = lambda case, headers: (200, "text/plain", "no" if "Guess" in case["prompt"] else "yes")
+    runs = evaluate(agent.url, [{"input": n, "expected": "yes"} for n in range(10)], prompt=["old.md", "new.md"])
+
+    (culprit,) = blame(*runs).culprits
+
+    assert "Guess freely." in str(culprit)
 
 
 def export_later(agent, endpoint, headers=None):
