@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 
@@ -11,8 +12,12 @@ from ...core.backend import use
 from ...core.display import duration, plural, shorten
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_json
+from ...core.targets import COMMAND_PREFIX, is_program
 from ...core.workspace import current_workspace
 from ...evals.runs.run_log import RunLog
+from ...harness.programs import program_requests
+from ...harness.replays.recording import Recording
+from ...harness.replays.tool_checks import command_tools
 from ...tracing import names
 from ...tracing.traces.conversation import ConversationTurn, branch_of, input_turns, is_side_call
 from ...tracing.traces.trace import Trace, TraceSpan
@@ -105,14 +110,16 @@ def _other_call(span: TraceSpan) -> Content:
 
 
 def _draw_fork_form(trace: Trace, span: TraceSpan) -> None:
+    if requests := program_requests(trace):
+        _draw_fork_command(trace, span, is_command=requests[0].span.attributes[names.PROGRAM] == "command")
+        return
     remark = "Earlier steps come from the trace. This one and the rest run live, and are billed. No write tool runs."
     show(heading(f"Fork from step {span.step}", remark))
-    targets, agent = current_workspace().settings.targets, trace.top.facts.get("agent")
+    targets = {name: ref for name, ref in current_workspace().settings.targets.items() if not is_program(ref)}
+    agent = trace.top.facts.get("agent")
     if not targets:
         show(tag("span", "A fork runs only an agent that checkrein.toml names. Add yours as below, and reload."))
-        recipes = (run.info.recipe for run in use(RunLog).runs() if run.info.name == trace.top.facts.get("run"))
-        known = (recipe.target for recipe in recipes if recipe)
-        line = map(to_json, (agent or "support", next(known, None) or "agent.py:agent"))
+        line = map(to_json, (agent or "support", _target_of_run(trace) or "agent.py:agent"))
         st.code(f"[targets]\n{' = '.join(line)}", "toml", width=700)
         return
 
@@ -136,6 +143,26 @@ def _draw_fork_form(trace: Trace, span: TraceSpan) -> None:
             hint = "What the tool should have returned"
             boxes[1].text_input("Replace the tool's result", placeholder=hint, key=form.field("result"))
         button.form_submit_button("Fork", type="primary", width="stretch", **form.button("fork", fork))
+
+
+def _draw_fork_command(trace: Trace, span: TraceSpan, is_command: bool) -> None:
+    """Show the command line that forks a program's trace. A click must not run a program, whose tools really run."""
+    reason = (
+        "A command's tools really run in a fork. If that is safe, run this in the command's folder."
+        if is_command
+        else "An HTTP target cannot be forked. Name a command that runs the same agent. Its tools really run."
+    )
+    show(heading(f"Fork from step {span.step}"), tag("span", reason))
+    target = (_target_of_run(trace) if is_command else None) or f"{COMMAND_PREFIX}COMMAND"
+    allowed = [f"--allow={name}" for name in command_tools(Recording(trace))]
+    line = ["checkrein", "replay", trace.trace_id[:12], "--target", target, f"--fork={span.step}", *allowed]
+    st.code(shlex.join(line), "sh", wrap_lines=True)
+
+
+def _target_of_run(trace: Trace) -> str | None:
+    """Return the target of the evaluation run that made `trace`, or None if that is not known."""
+    recipes = (run.info.recipe for run in use(RunLog).runs() if run.info.name == trace.top.facts.get("run"))
+    return next((recipe.target for recipe in recipes if recipe), None)
 
 
 def _registered_versions(trace: Trace) -> list[str]:
