@@ -31,6 +31,7 @@ nav:
       - guides/provider-sdks.md
       - guides/langgraph-pydantic-ai-agents-sdk.md
       - guides/adk-and-crewai.md
+      - guides/other-languages.md
       - guides/report-cost.md
       - guides/replay-a-failure.md
       - guides/compare-versions.md
@@ -60,6 +61,7 @@ nav:
           - reference/prompts.md
           - reference/datasets.md
           - reference/evaluation.md
+          - reference/programs.md
           - reference/gates.md
           - reference/judge.md
           - reference/blame.md

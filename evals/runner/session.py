@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from ...core.display import duration, plural, shorten
 from ...core.terminal import print_note, progress
+from ...harness.programs import BASE_URL_HINT
 from ...versions.settings_used import ignored_setting, settings_used
 from ..comparisons.fairness import untested_change
 from ..comparisons.stopping import StoppingRule, normalized_mean
@@ -199,7 +200,7 @@ class EvalSession:
         if prompt and completed >= after and run.info.name not in self._asked:
             if run.bound.program:
                 raise UntestedError(
-                    f"In {plural(completed, 'trial')}, {run.bound.name} sent none of the `prompt` in its JSON to a "
+                    f"In {plural(completed, 'trial')}, {run.bound.name} did not send the `prompt` in its JSON to a "
                     f"model, so {prompt.ref} changed nothing. Use that text as the model's instructions."
                 )
             raise UntestedError(
@@ -220,9 +221,7 @@ class EvalSession:
             return
         if (reason := overrides.unused()) and not overrides.called:
             if run.bound.program:
-                raise UntestedError(
-                    f"{reason} A command must use a base URL that it is given, such as OPENAI_BASE_URL."
-                )
+                raise UntestedError(f"{reason} {BASE_URL_HINT}")
             raise UntestedError(
                 f"{reason} They reach the requests that {run.bound.name} sends from this process, in a protocol that "
                 "checkrein records. If it runs an Agent, make that the target, or add --prompt."

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support import frameworks, manual_project
+from support import frameworks, manual_project, senders
 from support.manual import PAGES, Example, examples_of, page_id, parse
 from support.model_server import ModelServer
 from support.shown_output import matches
@@ -68,7 +68,8 @@ def read(made, variables, project):
 @pytest.mark.parametrize("page", RUNNABLE, ids=page_id)
 def test_the_examples_run(page, read):
     for environment in filter(None, (each.environment for each in examples_of(page))):
-        frameworks.python(environment)  # skips the test if the environment is absent
+        # These skip the test if the environment is absent.
+        senders.install_vercel_ai() if environment == "node" else frameworks.python(environment)
     read(page, renew=bool(os.environ.get("RENEW_OUTPUT")))
 
 

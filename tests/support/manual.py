@@ -105,7 +105,9 @@ def parse(example):
             Path("example.md").write_text(re.sub(r"{% include.*", "", example.text), encoding="utf-8")
             read_prompt_file(Path("example.md"))
         case other:
-            assert other in ("sh", "bash", "console", "yaml", "csv", "promql", "text"), "name the block's language"
+            assert other in ("sh", "bash", "console", "yaml", "csv", "js", "promql", "text"), (
+                "name the block's language"
+            )
     for words in (words for line in example.shell_lines for words in commands_in(line) if "checkrein" in words):
         command, rest = find_command(words[words.index("checkrein") + 1 :])
         assert not (rest and hasattr(command, "commands") and rest[0][0] != "-"), f"there is no command {rest[0]}"
@@ -195,9 +197,13 @@ class Reader(ExitStack):
         program, *arguments = words
         run = {"python": frameworks.run, "checkrein": frameworks.checkrein}[program]
         with RefundProvider() as provider:
-            done = run(environment, *arguments, check=False, **provider.variables)
+            if environment == "node":
+                variables = os.environ | provider.variables
+                done = subprocess.run([CHECKREIN, *arguments], env=variables, capture_output=True, text=True)
+            else:
+                done = run(environment, *arguments, check=False, **provider.variables)
         assert done.returncode == status, done.stdout + done.stderr
-        if program == "python":
+        if program == "python" or environment == "node":
             [latest] = checkrein_json("sql", "SELECT trace_id FROM traces ORDER BY start_time DESC LIMIT 1")
             self._stand_ins[LATEST_TRACE] = latest["trace_id"]
         return done
