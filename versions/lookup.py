@@ -80,7 +80,7 @@ def get_prompt(ref: PromptRef, *, fallback: str | os.PathLike[str] | None = None
         CheckreinError: The prompt file is missing or invalid.
     """
     try:
-        if _is_registered(ref) and not _under_test.get():
+        if is_registered(ref) and not _under_test.get():
             prompt = _enter_rollout(current_route(ref))
         else:
             prompt = select_version(ref)
@@ -99,9 +99,9 @@ def select_version(ref: PromptRef) -> Prompt:
     If `under_test` has set a version of this prompt, that one is returned. Otherwise it is the one that `ref` names.
     """
     for test in _under_test.get():
-        if test.answers(split_ref(ref)[0] if _is_registered(ref) else resolve(ref).name):
+        if test.answers(split_ref(ref)[0] if is_registered(ref) else resolve(ref).name):
             return test.prompt
-    return current_route(ref).prompt if _is_registered(ref) else resolve(ref)
+    return current_route(ref).prompt if is_registered(ref) else resolve(ref)
 
 
 def resolve(ref: PromptRef) -> Prompt:
@@ -111,7 +111,7 @@ def resolve(ref: PromptRef) -> Prompt:
     """
     if isinstance(ref, Prompt):
         return ref
-    if _is_registered(ref):
+    if is_registered(ref):
         return use(PromptRegistry).get(ref)
     return pin_blocks(read_prompt_file(Path(ref)), lambda block: use(PromptRegistry).get(block)).as_draft()
 
@@ -151,7 +151,7 @@ def enter_shadow(ref: PromptRef | None) -> None:
     `get_prompt` normally does this. Call this to do it sooner, for a prompt that only a later step may ask for, such as
     a sub-agent's.
     """
-    if ref is not None and _is_registered(ref) and not _under_test.get():
+    if ref is not None and is_registered(ref) and not _under_test.get():
         with suppress(NotFoundError, UnavailableError):  # the later step reports the error
             if (route := current_route(ref)).rollout and route.rollout.mode == "shadow":
                 _enter_rollout(route)
@@ -207,7 +207,8 @@ def _outbox(backend: Backend) -> Outbox[Assignment]:
     return Outbox("canary assignments", backend.open(Traffic).record)
 
 
-def _is_registered(ref: PromptRef) -> TypeGuard[str]:
+def is_registered(ref: PromptRef) -> TypeGuard[str]:
+    """Return whether `ref` names a version in the registry, and not a file."""
     return isinstance(ref, str) and not _is_path(ref)
 
 

@@ -1,9 +1,24 @@
-"""The code that a run uses, and git's revisions of it.
+"""The code that a run uses, and git's revisions of it. Nothing here writes to the user's repository.
 
-`code_record` describes the code in a folder, and `git` runs git's commands. Nothing here writes to the user's
-repository.
+| module        | job                                                                  |
+| ------------- | -------------------------------------------------------------------- |
+| `code_record` | Describes the code in a folder, for a run to store.                  |
+| `repository`  | Finds a revision's commit, and the commits and files between two.    |
+| `checkout`    | Puts a revision's files in a temporary folder, in which it can run.  |
+| `git`         | Runs git's commands.                                                 |
 """
 
+from .checkout import Checkout, check_out
 from .code_record import record_code
+from .git import GitError, environment_without_repository
+from .repository import WORKING_TREE, Repository
 
-__all__ = ["record_code"]
+__all__ = [
+    "WORKING_TREE",
+    "Checkout",
+    "GitError",
+    "Repository",
+    "check_out",
+    "environment_without_repository",
+    "record_code",
+]

@@ -20,7 +20,12 @@ def environment_without_repository() -> dict[str, str]:
 
 
 def git(folder: Path, *arguments: str) -> str:
-    """Run git in `folder`, and return what it prints, without the last line break.
+    """Run git in `folder`, and return what it prints, without the last line break."""
+    return os.fsdecode(git_bytes(folder, *arguments)).removesuffix("\n")
+
+
+def git_bytes(folder: Path, *arguments: str) -> bytes:
+    """Run git in `folder`, and return what it prints.
 
     Optional locks are off, because `git status` would otherwise rewrite the index.
 
@@ -36,7 +41,7 @@ def git(folder: Path, *arguments: str) -> str:
         raise GitError(f"git cannot be run in {folder}: {error.strerror}. Check that git is installed.") from error
     if done.returncode:
         raise GitError(f"git failed in {folder}: {done.stderr.decode(errors='replace').strip() or arguments[0]}")
-    return os.fsdecode(done.stdout).removesuffix("\n")
+    return done.stdout
 
 
 def git_records(folder: Path, command: str, *arguments: str) -> list[str]:

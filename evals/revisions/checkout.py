@@ -1,0 +1,197 @@
+"""Putting a revision's files in a temporary folder, with what the revision needs from the working tree to run.
+
+The folder is a repository of its own that borrows the objects of the user's. `git worktree` would write to the user's
+`.git`, and `git archive` would leave out submodules and the files marked `export-ignore`.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...core.errors import CheckreinError
+from .git import GitError, git, git_records
+from .repository import WORKING_TREE, Repository
+
+MAX_COPIED_BYTES = 8 << 20  # a larger file is linked instead
+_SUBMODULE_MODE = "160000"
+
+# These were made from the working tree's code. A revision that got them would run that code instead of its own.
+_MADE_FROM_CODE = re.compile(
+    r"dist|build|out|target|bin|obj|lib|site|htmlcov|\.(next|nuxt|output|turbo|tox|nox|checkrein|coverage|DS_Store)"
+    r"|__pycache__|\..*cache|.*\.(egg-info|pyc|tsbuildinfo|log|[cm]?js|map)"
+)
+_ENVIRONMENT = re.compile(r"\.env(\..*)?|.*\.env|node_modules|\.?venv")  # shared even if git does not ignore them
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """The files of one revision, or the working tree itself.
+
+    Attributes:
+        root: The top folder of the files.
+        folder: The folder in which the target runs.
+        tree: The top of the user's working tree.
+        shared: The paths, from `root`, of what git does not track and was taken from the working tree.
+    """
+
+    root: Path
+    folder: Path
+    tree: Path
+    shared: list[str] = field(default_factory=list, compare=False)
+
+    @property
+    def is_copy(self) -> bool:
+        return self.root != self.tree
+
+    def counterpart(self, path: str | Path) -> Path:
+        """Return where this checkout has what the working tree has at `path`. Any other path stays as it is."""
+        absolute = Path(os.path.abspath(self.tree / self.folder.relative_to(self.root) / path))  # noqa: PTH100
+        for each in (absolute, absolute.resolve()):
+            if each.is_relative_to(self.tree):
+                return self.root / each.relative_to(self.tree)
+        return absolute
+
+    def python_path(self) -> list[str]:
+        """Return the folders for PYTHONPATH, so that the project's packages come from this checkout.
+
+        The project may be installed in the environment, and would otherwise be imported from there.
+        """
+        given = [str(self.counterpart(each)) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+        upward = [folder for folder in (self.folder, *self.folder.parents) if folder.is_relative_to(self.root)]
+        projects = [each for each in upward if (each / "pyproject.toml").exists() or (each / "setup.py").exists()]
+        return [*given, *(str(each / "src" if (each / "src").is_dir() else each) for each in projects)]
+
+
+def check_out(
+    repository: Repository, commit: str, parent: Path, replaced: Mapping[str, str | bytes] | None = None
+) -> Checkout:
+    """Put the files of `commit` in a new folder in `parent`. The working tree is copied only to replace files in it.
+
+    Args:
+        repository: The user's repository.
+        commit: A commit's id, or `WORKING_TREE`.
+        parent: An empty temporary folder.
+        replaced: By path, a file's new content, or the id of the commit whose version of that path to use.
+
+    Raises:
+        CheckreinError: If the commit's files cannot be read, or it lacks the current folder.
+    """
+    tree = repository.root
+    if commit == WORKING_TREE and not replaced:
+        return Checkout(tree, repository.folder, tree)
+    root = parent.resolve() / (tree.name or "repository")
+    try:
+        _copy_commit(tree, repository.commit_of("HEAD") if commit == WORKING_TREE else commit, root)
+        if commit == WORKING_TREE:
+            _copy_changes(tree, root)
+        for name, content in (replaced or {}).items():
+            _replace(tree, root, name, content)
+        shared = list(_share(tree, root))
+    except (GitError, OSError) as error:
+        raise CheckreinError(f"The commit {commit[:7]} cannot be copied to a temporary folder. {error}") from error
+    if not (folder := root / repository.folder.relative_to(tree)).is_dir():
+        raise CheckreinError(
+            f"The commit {commit[:7]} has no folder {folder.relative_to(root)}. Run this from a folder that it has."
+        )
+    return Checkout(root, folder, tree, shared)
+
+
+def _copy_commit(source: Path, commit: str, destination: Path) -> None:
+    """Make `destination` a checkout of a commit of the repository at `source`, with the submodules that it has."""
+    destination.mkdir(parents=True, exist_ok=True)
+    git(destination, "init", "--quiet", "--template=", *["--object-format=sha256"] * (len(commit) == 64))
+    stored = (source / git(source, "rev-parse", "--git-common-dir")).resolve()
+    (destination / ".git/objects/info/alternates").write_bytes(os.fsencode(stored / "objects") + b"\n")
+    if (stored / "shallow").exists():
+        shutil.copyfile(stored / "shallow", destination / ".git/shallow")
+    git(destination, "-c", f"core.hooksPath={os.devnull}", "checkout", "--quiet", "--detach", commit)
+    if absent := git_records(destination, "ls-files", "--deleted"):  # an old git reports this and still succeeds
+        raise GitError(f"The repository lacks the content of {absent[0]}. If it is a partial clone, make a full one.")
+    for name, inner in _submodules(destination, commit).items():
+        if (source / name / ".git").exists():
+            _copy_commit(source / name, inner, destination / name)
+        elif (stored / "modules" / name).is_dir() and not (source / name).exists():  # a later commit removed it
+            _copy_commit(stored / "modules" / name, inner, destination / name)
+
+
+def _submodules(root: Path, commit: str) -> dict[str, str]:
+    """Return the commit of each submodule by its path."""
+    entries = (record.partition("\t") for record in git_records(root, "ls-tree", "-r", commit))
+    return {name: about.split()[2] for about, _, name in entries if about.startswith(_SUBMODULE_MODE)}
+
+
+def _copy_changes(tree: Path, root: Path) -> None:
+    """Give the checkout at `root` the changes in the working tree that are not committed."""
+    for record in git_records(tree, "status", "--porcelain", "--no-renames", "--untracked-files=all"):
+        source, name = tree / record[3:], record[3:].rstrip("/")
+        if record.startswith("??") and any(map(_ENVIRONMENT.fullmatch, name.split("/"))):
+            continue
+        destination = _cleared(root, name)
+        if (source / ".git").exists():
+            _copy_commit(source, git(source, "rev-parse", "HEAD"), destination)
+            _copy_changes(source, destination)
+        elif source.is_symlink() or source.is_file():
+            shutil.copy(source, destination, follow_symlinks=False)
+
+
+def _replace(tree: Path, root: Path, name: str, content: str | bytes) -> None:
+    destination = _cleared(root, name)
+    if isinstance(content, bytes):
+        destination.write_bytes(content)
+    elif inner := _submodules(root, content).get(name):
+        _copy_commit(tree / name, inner, destination)
+    elif git_records(root, "ls-tree", content, f":(literal){name}"):
+        git(root, "-c", f"core.hooksPath={os.devnull}", "checkout", "--quiet", content, "--", f":(literal){name}")
+
+
+def _cleared(root: Path, name: str) -> Path:
+    """Remove what the checkout has at the path `name`, and return that path."""
+    path = root / name
+    if not path.parent.resolve().is_relative_to(root.resolve()):
+        raise GitError(f"{name} lies behind a link that leaves the repository.")
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    return path
+
+
+def _share(tree: Path, root: Path, prefix: str = "") -> Iterator[str]:
+    """Give the checkout the working tree's ignored files, such as `.env` and local data, and yield their paths.
+
+    A file that is neither tracked nor ignored belongs to the change under test, so no other revision gets it.
+    """
+    for record in git_records(tree, "status", "--porcelain", "--no-renames", "-unormal", "--ignored=matching"):
+        state, name = record[:2], record[3:].rstrip("/")
+        source, destination = tree / name, root / name
+        is_wanted = state == "!!" and not _MADE_FROM_CODE.fullmatch(source.name)
+        if (is_wanted or (state == "??" and _ENVIRONMENT.fullmatch(source.name))) and not os.path.lexists(destination):
+            _cleared(root, name)
+            if source.name == "node_modules" and source.is_dir():
+                _link_packages(source, destination, tree, root)
+            elif source.is_file() and source.stat().st_size <= MAX_COPIED_BYTES:
+                shutil.copy(source, destination)
+            else:
+                destination.symlink_to(source, source.is_dir())
+            with (root / ".git/excluded").open("ab") as excluded:
+                excluded.write(b"/" + re.sub(rb"[][*?\\ ]", rb"\\\g<0>", os.fsencode(name)) + b"\n")
+            yield prefix + name
+    git(root, "config", "core.excludesFile", str(root / ".git/excluded"))  # so that the checkout counts as unchanged
+    for name in _submodules(root, "HEAD"):
+        if (tree / name / ".git").exists() and (root / name / ".git").exists():
+            yield from _share(tree / name, root / name, f"{prefix}{name}/")
+
+
+def _link_packages(source: Path, destination: Path, tree: Path, root: Path) -> None:
+    """Link each package of a `node_modules` folder. One that is the repository's own is linked to the checkout's."""
+    destination.mkdir()
+    for package in source.iterdir():
+        real = package.resolve()
+        if package.name.startswith("@") and not package.is_symlink():
+            _link_packages(package, destination / package.name, tree, root)
+        elif package.name != ".cache":
+            is_own = package.is_symlink() and real.is_relative_to(tree) and "node_modules" not in real.parts
+            (destination / package.name).symlink_to(root / real.relative_to(tree) if is_own else real, real.is_dir())

@@ -1,0 +1,171 @@
+"""What the evaluation's process and a trial process say to each other, and the pipe that carries it.
+
+Each message has the number of its exchange: a request and its reply, or all the messages of one trial.
+
+    evaluation:     Begin         Go             UserSaid                        End
+    trial process:        Ready      UserWanted           ...  Answered              Ready
+"""
+
+import pickle
+import struct
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+from ....core.errors import CheckreinError, describe_exception
+from ....core.wire import error_names, rebuild_error
+from ....versions import Prompt
+from ...datasets.dataset import Case
+from ..target import VersionSpec
+
+_HEADER = struct.Struct(">QQ")  # the exchange's number, and the size of the pickled message
+
+
+@dataclass(frozen=True)
+class Load:
+    """A request to import the target, the setup and the stand-ins. The reply is a `Loaded`."""
+
+    target: str
+    setup: str | None
+    allow: list[str]
+    stand_ins: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    packages: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Bind:
+    """A request to check that the target can run as `version`. The reply is a `Bound`."""
+
+    key: int  # the same for all trials of this version
+    version: VersionSpec
+    cases: list[Case]
+
+
+@dataclass(frozen=True)
+class Bound:
+    """What the evaluation needs to know of a `BoundTarget`."""
+
+    name: str
+    is_agent: bool
+    prompt: Prompt | None
+    as_written: Prompt | None
+    settings: Any
+
+
+@dataclass(frozen=True)
+class Begin:
+    """Run a trial's setup. `bind` has the trial's one case."""
+
+    bind: Bind
+    run: str | None
+    number: int
+
+
+@dataclass(frozen=True)
+class Ready:
+    """The setup has run, or has been cleaned up."""
+
+
+@dataclass(frozen=True)
+class Go:
+    has_simulated_user: bool
+
+
+@dataclass(frozen=True)
+class UserWanted:
+    """The target waits for the simulated user's next message."""
+
+    trace_id: int
+    outputs: list[Any]
+
+
+@dataclass(frozen=True)
+class UserSaid:
+    message: Any  # None ends the conversation
+
+
+@dataclass(frozen=True)
+class Cancel:
+    """Stop the target. The reply is an `Answered`."""
+
+
+@dataclass(frozen=True)
+class Answered:
+    outputs: list[Any]  # each as `values.pack_answer` returns it
+    latency_ms: float
+    failure: str | None
+    is_outage: bool
+    asked: bool  # whether the target asked for the prompt under test
+    called: list[str]  # the models that the version's overrides have seen
+    changed_requests: bool
+
+
+@dataclass(frozen=True)
+class End:
+    """The trial has been scored, so its setup may clean up."""
+
+
+@dataclass(frozen=True)
+class Inspect:
+    """A scorer's request to call a method of a trial's `deps`, or of an object that came from it."""
+
+    trial: int
+    handle: int  # 0 is the `deps` value itself
+    method: str | None = None  # None asks for the object itself
+    arguments: tuple[Any, ...] = ()
+    named: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Raised:
+    """An exception, in place of any reply."""
+
+    kind: str  # the names of a `CheckreinError`'s classes, or the name of any other exception
+    text: str
+    is_ours: bool
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Raised":
+        if isinstance(error, CheckreinError):
+            return cls(error_names(error), str(error), True)
+        return cls(type(error).__name__, str(error), False)
+
+    def error(self) -> Exception:
+        """Return an exception with the same name and message. The original's class may not exist in this process."""
+        if self.is_ours:
+            return rebuild_error(self.kind, self.text)
+        bases = {kind.__name__: kind for kind in (AttributeError, IndexError, KeyError, StopIteration, TypeError)}
+        made: Exception = type(self.kind, (bases.get(self.kind, Exception),), {"__str__": lambda _: self.text})()
+        return made
+
+
+class MessagePipe:
+    """One process's ends of the two pipes. Any thread may send."""
+
+    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
+        self._incoming, self._outgoing, self._lock = incoming, outgoing, threading.Lock()
+
+    def send(self, exchange: int, message: object) -> None:
+        """Send a message. Raise `OSError` or `ValueError` if the pipe is closed."""
+        body = pickle.dumps(message)
+        with self._lock:
+            self._outgoing.write(_HEADER.pack(exchange, len(body)) + body)
+            self._outgoing.flush()
+
+    def received(self) -> Iterator[tuple[int, Any]]:
+        """Yield `(exchange, message)` until the other process closes its end or dies."""
+        while len(header := self._incoming.read(_HEADER.size)) == _HEADER.size:
+            exchange, size = _HEADER.unpack(header)
+            if len(body := self._incoming.read(size)) < size:
+                return
+            try:
+                message = pickle.loads(body)
+            except Exception as error:
+                reason = f"A value cannot be passed between processes ({describe_exception(error)}). Use plain values."
+                message = Raised.of(CheckreinError(reason))
+            yield exchange, message

@@ -1,0 +1,252 @@
+"""`IsolatedRunner`: runs each trial in the process, or the folder, of its revision."""
+
+import dataclasses
+import os
+import random
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, Self
+
+from ....core.concurrency import call_nonblocking
+from ....core.display import shorten
+from ....core.errors import CheckreinError
+from ....core.terminal import print_note
+from ....harness import Agent
+from ....harness.models import Model
+from ....harness.programs import load_program
+from ....tracing import flush
+from ....versions import Prompt, resolve
+from ....versions.lookup import PromptRef, is_registered
+from ...datasets.dataset import Case
+from ...revisions import WORKING_TREE, Checkout, Repository, check_out, record_code
+from ...runs.trial import RunCode
+from ...scorers import Scorer
+from ..target import BoundTarget, Target, TargetRef, VersionSpec, distinct_labels, every_version
+from ..trial_runner import Attempt, Setup, TrialJob, TrialRunner
+from ..trial_writer import import_path
+from . import messages as m
+from .remote_trial import ProcessDiedError, RemoteTrial, only_in_trial_process
+from .revisions import Revision
+
+_current_trial: ContextVar[RemoteTrial | None] = ContextVar("remote_trial", default=None)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RevisionVersion(VersionSpec):
+    """A version that also says which code runs.
+
+    Attributes:
+        given: The `--rev` value, or None if only `--python` was given.
+        prompt_file: The `--prompt` value, if each revision has its own copy of that file.
+    """
+
+    revision: Revision
+    given: str | None = None
+    prompt_file: str | None = None
+
+
+class IsolatedTarget(Target):
+    """A target that this process knows only by name. Each `RevisionVersion` says where it runs."""
+
+    def __init__(self, spec: str) -> None:
+        self.program = load_program(spec)
+        self.name, self.spec = self.program.name if self.program else spec.rpartition(":")[2], spec
+        self.target = only_in_trial_process
+        self.revisions: dict[int, tuple[BoundTarget, Revision]] = {}  # by the bound target's id
+
+    def bind(self, version: VersionSpec, cases: Sequence[Case]) -> BoundTarget:
+        assert isinstance(version, RevisionVersion)
+        bound = version.revision.bind(version, cases)
+        self.name, self.revisions[id(bound)] = bound.name, (bound, version.revision)
+        return bound
+
+    def code(self, version: VersionSpec, dataset: str, prompt: Prompt | None) -> RunCode:
+        assert isinstance(version, RevisionVersion)
+        revision = version.revision
+        code = record_code(revision.checkout.folder, dataset=dataset, prompt=prompt and prompt.name)
+        return dataclasses.replace(
+            code,
+            changed=code.changed and not revision.checkout.is_copy,  # a copy may have got the working tree's setup
+            packages=revision.packages,
+            revision=version.given,
+            python=revision.python,
+            prompt_file=version.prompt_file,
+        )
+
+
+class IsolatedRunner(TrialRunner):
+    """A `TrialRunner` whose target runs in other processes. Use it in a `with` block, whose end stops them."""
+
+    target: IsolatedTarget
+
+    def __init__(
+        self,
+        target: TargetRef,
+        scorers: Sequence[Scorer],
+        *,
+        setup: Setup | str | None = None,
+        allow: Iterable[str] = (),
+        stand_ins: Mapping[str, Callable[..., Any] | str] | None = None,
+        timeout: float | None = None,
+        user_model: str | Model | None = None,
+    ) -> None:
+        named = IsolatedTarget(_importable(target, "target"))
+        if named.program and named.program.kind != "command":
+            raise CheckreinError(
+                "--rev and --python cannot choose the code behind an HTTP address. Give the agent as cmd:COMMAND, or "
+                "deploy each revision and evaluate its address."
+            )
+        if named.program:  # its setup runs here, and the others' in their own process
+            super().__init__(named, scorers, setup=setup, stand_ins=stand_ins, timeout=timeout, user_model=user_model)
+            self._load = m.Load(named.spec, None, [], {})
+        else:
+            super().__init__(named, scorers, timeout=timeout, user_model=user_model)
+            self._load = m.Load(
+                named.spec,
+                _importable(setup, "setup") if setup else None,
+                [allow] if isinstance(allow, str) else list(allow),
+                {tool: _importable(code, f"stand-in for {tool}") for tool, code in (stand_ins or {}).items()},
+            )
+        # Two processes with different seeds would order their sets differently, and differ slightly in speed.
+        self._seed = os.environ.get("PYTHONHASHSEED") or str(random.SystemRandom().randrange(1, 1 << 32))
+        self._open: dict[Revision, ExitStack] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close_revisions(list(self._open))
+
+    def versions(
+        self,
+        revisions: Sequence[str | None],
+        pythons: Sequence[str | Path | None],
+        prompts: Sequence[PromptRef | None],
+        models: Sequence[str | Model | None],
+        params: Sequence[dict[str, Any] | None],
+    ) -> list[VersionSpec]:
+        """Start each revision, and return a version for each combination of revision, prompt, model and parameters."""
+        if len(pythons) not in (1, len(revisions)):
+            raise CheckreinError("Give one --python, or one for each --rev.")
+        repository = Repository.around(Path.cwd()) if revisions != [None] else None
+        commits = [repository.commit_of(given or "") if repository else WORKING_TREE for given in revisions]
+        versions: list[VersionSpec] = []
+        for number, (given, commit) in enumerate(zip(revisions, commits, strict=True)):
+            name, python = "working-tree" if given == WORKING_TREE else given, pythons[number % len(pythons)]
+            revision = self.open_revision(name or "", repository, commit, python and str(python))
+            if revision.checkout.shared:
+                shared = shorten(", ".join(revision.checkout.shared), 300)
+                print_note(f"{name} uses these from the working tree, because git does not track them: {shared}")
+            found = [(prompt_in(revision, ref), ref) if ref else (None, None) for ref in prompts]
+            files = {id(prompt): str(ref) for prompt, ref in found if given and _is_file(ref)}
+            own = every_version([prompt for prompt, _ in found], models, params)
+            for version, label in zip(own, distinct_labels(own), strict=True):
+                versions.append(
+                    RevisionVersion(
+                        version.prompt,
+                        version.model,
+                        version.params,
+                        name=name and (f"{name}+{label}" if len(own) > 1 else name),
+                        revision=revision,
+                        given=given,
+                        prompt_file=files.get(id(version.prompt)),
+                    )
+                )
+        return versions
+
+    def open_revision(
+        self,
+        name: str,
+        repository: Repository | None,
+        commit: str,
+        python: str | None,
+        replaced: Mapping[str, str | bytes] | None = None,
+    ) -> Revision:
+        """Check out `commit` as `check_out` does, and start its process. With no repository, use the current folder."""
+        if python and self.target.program:
+            raise CheckreinError("--python applies to a Python target. Name the interpreter in the command instead.")
+        with ExitStack() as stack:
+            folder, variables = Path.cwd().resolve(), {"PYTHONHASHSEED": self._seed}
+            checkout = Checkout(folder, folder, folder)
+            if repository:
+                parent = tempfile.TemporaryDirectory(prefix="checkrein-", ignore_cleanup_errors=True)
+                checkout = check_out(repository, commit, Path(stack.enter_context(parent)), replaced)
+            if commit != WORKING_TREE:
+                variables["CHECKREIN_RELEASE"] = commit
+            revision = Revision(name, checkout, self._load, python, variables)
+            stack.callback(revision.close)
+            revision.start()
+            self._open[revision] = stack.pop_all()
+        return revision
+
+    def close_revisions(self, revisions: Sequence[Revision]) -> None:
+        """Stop the revisions' processes, remove their checkouts, and store their last spans."""
+        with ExitStack() as stack:
+            stack.callback(flush)
+            for revision in revisions:
+                stack.push(self._open.pop(revision))
+                if revision.process:
+                    revision.process.ask_to_exit()
+
+    async def attempt(self, job: TrialJob) -> Attempt:
+        """Run one trial. If its process died while other trials ran in it too, run the trial again alone.
+
+        Only a trial that is alone when the process dies has shown that it was the cause.
+        """
+        first, is_in_doubt = await self._attempt(job, alone=False)
+        if not is_in_doubt:
+            return first
+        again, _ = await self._attempt(job, alone=True)
+        return dataclasses.replace(again, scoring=[*again.scoring, *first.traces])  # the limits count what was paid
+
+    async def enter_setup(self, job: TrialJob, stack: AsyncExitStack) -> Any:
+        if remote := _current_trial.get():
+            return await stack.enter_async_context(remote.set_up(job))
+        return await super().enter_setup(job, stack)
+
+    async def _deps_to_score(self, deps: Any) -> Any:
+        if not isinstance(deps, RemoteTrial):
+            return deps
+        with suppress(ProcessDiedError):
+            if any("deps" in scorer.takes for scorer in self.scorers):
+                return await call_nonblocking(deps.deps)
+        return None
+
+    async def _attempt(self, job: TrialJob, *, alone: bool) -> tuple[Attempt, bool]:
+        """Return the attempt, and whether it was lost to a death that another trial may have caused."""
+        _, revision = self.target.revisions[id(job.target)]
+        async with revision.slot(alone=alone) as slot:
+            _current_trial.set(remote := revision.process and RemoteTrial(revision.process))
+            attempt = await super().attempt(job)
+        latency_ms = attempt.trial.latency_ms
+        if remote and latency_ms is not None:
+            latency_ms = remote.latency_ms or min(latency_ms, (self.timeout or latency_ms) * 1000)
+        trial = dataclasses.replace(attempt.trial, latency_ms=latency_ms, warm_up=slot.is_warm_up)
+        return dataclasses.replace(attempt, trial=trial), bool(remote and remote.is_lost and slot.had_company)
+
+
+def prompt_in(revision: Revision, ref: PromptRef) -> Prompt:
+    """Return the prompt that `ref` names. A file is read from the revision, if the revision has it."""
+    if isinstance(ref, Prompt) or not _is_file(ref):
+        return resolve(ref)
+    if (own := revision.checkout.counterpart(ref if isinstance(ref, str) else Path(ref))).is_file():
+        return resolve(own)
+    prompt = resolve(ref)
+    print_note(f"{revision.name} has no file {ref}, so it runs with the working tree's.")
+    return prompt
+
+
+def _is_file(ref: PromptRef | None) -> bool:
+    return not (ref is None or isinstance(ref, Prompt) or is_registered(ref))
+
+
+def _importable(code: object, role: str) -> str:
+    """Return the name by which another process imports the code, or raise `CheckreinError`."""
+    if found := code.target() if isinstance(code, Agent) else import_path(code):
+        return found
+    raise CheckreinError(
+        f'With `rev` or `python`, another process imports the {role}. Give its name, such as "agent.py:answer".'
+    )

@@ -1,0 +1,102 @@
+"""The script of a trial process: `python -P start.py TREE ROOT`.
+
+The process imports checkrein from the folder of this file, so both processes run the same release. Its environment
+has to provide only the packages that checkrein-sdk depends on.
+
+TREE is the user's working tree, and ROOT is the checkout that the process runs. This script imports only the standard
+library, until it has made every import that would come from TREE come from ROOT.
+"""
+
+import importlib
+import importlib.util
+import json
+import os
+import site
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, NamespaceLoader
+from pathlib import Path
+from types import ModuleType
+from urllib.parse import unquote, urlsplit
+
+GREETING = b"\ncheckrein trial process\n"  # whatever came before it on stdout is not a message
+
+
+class RevisionFinder:
+    """An import finder that takes a module from the checkout if another finder finds it in the working tree.
+
+    An editable install points at the working tree, through `sys.path` or through a finder of its own.
+    """
+
+    def __init__(self, tree: Path, root: Path) -> None:
+        self._tree, self._root = tree, root
+        installed = (*site.getsitepackages(), site.getusersitepackages(), Path(os.__file__).parent)
+        self._kept = [root, *(Path(folder).resolve() for folder in installed)]  # any of these may lie in the tree
+
+    def moved(self, location: str) -> str:
+        """Return the checkout's counterpart of a path in the working tree. Return any other path as it is."""
+        if Path(location).is_relative_to(self._root) or not (path := Path(location).resolve()).is_relative_to(
+            self._tree
+        ):
+            return location
+        is_kept = any(path.is_relative_to(folder) for folder in self._kept)
+        return location if is_kept else str(self._root / path.relative_to(self._tree))
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name.partition(".")[0] == "checkrein":
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        found = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
+        if (spec := next(filter(None, found), None)) is None:
+            return None
+        folders = list(spec.submodule_search_locations or ())
+        if spec.has_location and spec.origin and (origin := self.moved(spec.origin)) != spec.origin:
+            if not Path(origin).exists():
+                raise ModuleNotFoundError(f"No module named {name!r} in this revision", name=name)
+            return importlib.util.spec_from_file_location(name, origin)
+        if (spec.loader is None or isinstance(spec.loader, NamespaceLoader)) and folders != [*map(self.moved, folders)]:
+            spec.submodule_search_locations = [*map(self.moved, folders)]
+        return spec
+
+
+def installed_projects(tree: Path) -> Iterator[Path]:
+    """Yield the source folder of each project in the working tree that was installed as a copy, by `pip install .`."""
+    for record in (path for folder in site.getsitepackages() for path in Path(folder).glob("*/direct_url.json")):
+        with suppress(OSError, ValueError, KeyError):
+            origin = json.loads(record.read_bytes())
+            path = unquote(urlsplit(origin["url"]).path)
+            project = Path(path.lstrip("/") if os.name == "nt" else path).resolve()
+            if not origin["dir_info"].get("editable") and project.is_relative_to(tree):
+                yield project / "src" if (project / "src").is_dir() else project
+
+
+def main() -> None:
+    """Take stdin and stdout for messages, so that the target cannot disturb them, and then serve trials."""
+    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+
+    tree, root = map(Path, sys.argv[1:])
+    del sys.argv[1:]
+    sys.path[:0] = map(str, installed_projects(tree))
+    if tree != root:
+        finder = RevisionFinder(tree, root)
+        sys.path[:] = map(finder.moved, sys.path)
+        sys.meta_path.insert(0, finder)
+    package = sys.modules["checkrein"] = importlib.util.module_from_spec(ModuleSpec("checkrein", None))
+    package.__path__ = [str(Path(__file__).parents[3])]
+    try:
+        server = importlib.import_module("checkrein.evals.runner.isolation.trial_server")
+    except (ImportError, SyntaxError) as error:
+        sys.exit(f"{sys.executable} cannot run trials: {error}")
+    outgoing.write(GREETING)
+    outgoing.flush()
+    server.serve(incoming, outgoing, tree, root)
+
+
+if __name__ == "__main__":
+    main()
