@@ -60,6 +60,12 @@ def evaluate(
             "--param", "KEY=VALUE", "Set a model parameter. Give one key several values to compare them."
         ),
     ] = None,
+    revisions: Annotated[
+        Texts, repeatable_option("--rev", "REV", "A git revision of the agent's code. A dot is the working tree.")
+    ] = None,
+    pythons: Annotated[
+        Texts, repeatable_option("--python", "PATH", "Run the agent with this Python. Give one, or one for each --rev.")
+    ] = None,
     scorers: ScorersOption = None,
     user_model: Annotated[
         str | None, typer.Option(metavar="M", help="The model that plays the user in the cases that have a `goal`.")
@@ -128,7 +134,7 @@ def evaluate(
     from ..tracing.sdk.observation import process_purpose
 
     param_sets = _parameter_grid(params or [])
-    versions = len(prompts or [0]) * len(models or [0]) * len(param_sets)
+    versions = len(revisions or [0]) * len(prompts or [0]) * len(models or [0]) * len(param_sets)
     writer = compare.ResultWriter(
         gate, max_missing, floors, max_cost_ratio, max_latency_ratio, markdown, junit, html, as_json
     )
@@ -156,6 +162,8 @@ def evaluate(
             prompt=list(prompts or []),
             model=list(models or []),
             params=param_sets,
+            rev=revisions,
+            python=list(pythons or []),
             scorers=scorers or (),  # by name, so that `blame` can load them again
             user_model=user_model,
             repeats=repeats,

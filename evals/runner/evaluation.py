@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ...core.backend import use
@@ -27,11 +28,12 @@ from ..scorers.assertions import checked_against, is_assertions
 from ..scorers.registry import ScorerRef, scorers_named
 from ..scorers.scoring import check_cases, has_expected
 from ..tables import Source
+from .isolation import IsolatedRunner
 from .request_overrides import UntestedError
 from .reuse import check_reuse, record_reuse_key, reuse_or_offer
 from .scheduler import JobLimits, check_positive
 from .session import EvalSession, RunEstimate
-from .target import TargetRef, every_version
+from .target import TargetRef, VersionSpec, every_version
 from .trial_runner import Setup, TrialRunner
 from .trial_writer import OpenRun, close_runs, open_runs, run_spec
 from .until_decided import stopping_rule
@@ -44,6 +46,8 @@ def evaluate(
     prompt: PromptRef | list[PromptRef] | None = None,
     model: str | Model | list[str | Model] | None = None,
     params: dict[str, Any] | list[dict[str, Any]] | None = None,
+    rev: str | list[str] | None = None,
+    python: str | Path | list[str | Path] | None = None,
     scorers: ScorerRef | Iterable[ScorerRef] = (),
     user_model: str | Model | None = None,
     repeats: int = 1,
@@ -65,7 +69,7 @@ def evaluate(
 ) -> Any:
     """Run an agent or a function over a dataset, score its answers, and store the results as a run.
 
-    A list for `prompt`, `model` or `params` evaluates every combination, with the trials interleaved.
+    A list for `rev`, `prompt`, `model` or `params` evaluates every combination, with the trials interleaved.
 
     Args:
         target: An `Agent`, a function of a case's input, or `"file.py:name"` for either. A function may also take
@@ -76,6 +80,9 @@ def evaluate(
         model: A model that overrides the prompt's, or the one that a function names in its requests, or a list of them.
             If a function calls several, `"OLD=NEW"` says which to replace.
         params: Model parameters that override the prompt's, or those in a function's requests, or a list of such dicts.
+        rev: A git revision of the target's code, or a list of them. `"."` is the working tree. Each runs in a process
+            of its own.
+        python: The interpreter of an environment in which to run the target, or one for each `rev`.
         scorers: One scorer or several. Each is a built-in name such as `"exact"`, `"judge:RUBRIC"`,
             `"file.py:function"`, a function, or a `Scorer`. The first gives the primary score. Defaults to those of
             `"assertions"`, `"exact"` and `"goal_met"` that the cases call for, or else to `"completed"`.
@@ -101,7 +108,7 @@ def evaluate(
             stop.
 
     Returns:
-        The `Run`, or a list of runs if `prompt`, `model` or `params` is a list.
+        The `Run`, or a list of runs if `rev`, `prompt`, `model` or `params` is a list.
 
     Raises:
         CheckreinError: If an argument or the dataset is invalid, the run's name is in use, a tool that writes is
@@ -113,32 +120,34 @@ def evaluate(
     limits, data = JobLimits(concurrency, rpm, max_cost), load_dataset(dataset, mapping)
     chosen = scorers_for(data, scorers)
     check_cases(chosen, data.cases)
-    runner = TrialRunner(
+    runner = (IsolatedRunner if rev or python else TrialRunner)(
         target, chosen, setup=setup, allow=allow, stand_ins=stand_ins, timeout=timeout, user_model=user_model
     )
-    versions = every_version([ref and resolve(ref) for ref in _as_list(prompt)], _as_list(model), _as_list(params))
-    versions = [runner.target.without_pairs(version) for version in versions]
-    earlier = None if baseline is None else load_run(baseline)
-    if earlier:
-        _check_baseline(earlier, data, chosen[0])
-        check_scored_alike(earlier, chosen[:1], f"{earlier.name} cannot be the baseline")
-    rule = stopping_rule(until_decided, chosen, len(versions) > 1 or earlier is not None, stop_on_harm)
-    if stop_on_harm and len(versions) == 1 and not earlier:
-        raise CheckreinError("--stop-on-harm needs something to compare with. Give two versions, or --baseline RUN.")
-    if reuse:
-        check_reuse(runner, earlier is not None)
-    runner.target.check_models(versions)
-    runs = open_runs(runner, versions, data, repeats, [name] if isinstance(name, str) else name, resume)
-    for run, version in zip(runs, versions, strict=True):
-        spec = run_spec(runner, version, run.bound, scorers, setup, stand_ins or {})
-        spec = replace(spec, user_model=runner.simulated_user.model_name) if run.info.simulated_user else spec
-        run.update(replace(run.info, recipe=spec))
-        record_reuse_key(run, version, runner, setup, allow, stand_ins or {})
-    if earlier is None:
-        reuse_or_offer(runs[0], runner, reuse)
-    _run_session(EvalSession(runner, runs, data, repeats, limits, stop_on_harm, earlier, confirm, rule))
+    with runner if isinstance(runner, IsolatedRunner) else nullcontext():
+        versions = _versions(runner, *map(_as_list, (rev, python, prompt, model, params)))
+        earlier = None if baseline is None else load_run(baseline)
+        if earlier:
+            _check_baseline(earlier, data, chosen[0])
+            check_scored_alike(earlier, chosen[:1], f"{earlier.name} cannot be the baseline")
+        rule = stopping_rule(until_decided, chosen, len(versions) > 1 or earlier is not None, stop_on_harm)
+        if stop_on_harm and len(versions) == 1 and not earlier:
+            raise CheckreinError(
+                "--stop-on-harm needs something to compare with. Give two versions, or --baseline RUN."
+            )
+        if reuse:
+            check_reuse(runner, earlier is not None)
+        runner.target.check_models(versions)
+        runs = open_runs(runner, versions, data, repeats, [name] if isinstance(name, str) else name, resume)
+        for run, version in zip(runs, versions, strict=True):
+            spec = run_spec(runner, version, run.bound, scorers, setup, stand_ins or {})
+            spec = replace(spec, user_model=runner.simulated_user.model_name) if run.info.simulated_user else spec
+            run.update(replace(run.info, recipe=spec))
+            record_reuse_key(run, version, runner, setup, allow, stand_ins or {})
+        if earlier is None:
+            reuse_or_offer(runs[0], runner, reuse)
+        _run_session(EvalSession(runner, runs, data, repeats, limits, stop_on_harm, earlier, confirm, rule))
     results = [load_run(run.info.name) for run in runs]
-    return results if any(isinstance(given, list | tuple) for given in (prompt, model, params)) else results[0]
+    return results if any(isinstance(given, list | tuple) for given in (rev, prompt, model, params)) else results[0]
 
 
 def scorers_for(data: Dataset, scorers: ScorerRef | Iterable[ScorerRef]) -> list[Scorer]:
@@ -166,6 +175,15 @@ def scorers_for(data: Dataset, scorers: ScorerRef | Iterable[ScorerRef]) -> list
             )
         chosen += scorers_named("assertions")
     return checked_against(chosen, data.cases)
+
+
+def _versions(
+    runner: TrialRunner, revs: list[Any], pythons: list[Any], prompts: list[Any], models: list[Any], params: list[Any]
+) -> list[VersionSpec]:
+    if isinstance(runner, IsolatedRunner):
+        return runner.versions(revs, pythons, prompts, models, params)
+    versions = every_version([ref and resolve(ref) for ref in prompts], models, params)
+    return [runner.target.without_pairs(version) for version in versions]
 
 
 def _check_baseline(baseline: Run, data: Dataset, primary: Scorer) -> None:

@@ -31,6 +31,8 @@ from ...versions import ModelOverrides, resolve, under_test
 from ...versions.prompt import Prompt
 from ...versions.settings_used import MODEL, ignored_setting
 from ..datasets.dataset import Case
+from ..revisions import record_code
+from ..runs.trial import RunCode
 from .program_checks import check_version
 
 TargetRef = Agent | Callable[..., Any] | ProgramTarget | str
@@ -54,6 +56,7 @@ class VersionSpec:
     prompt: Prompt | None = None
     model: str | Model | None = None
     params: dict[str, Any] = field(default_factory=dict)
+    name: str | None = None  # for its run, if the label would not tell it from the other versions
 
     @property
     def model_name(self) -> str | None:
@@ -97,6 +100,7 @@ def distinct_labels(versions: Sequence[VersionSpec]) -> list[str]:
     """
     shared = set.intersection(*(set(version.parts) for version in versions))
     labels = ["+".join(part.rpartition("@")[2] for part in v.parts if part not in shared) for v in versions]
+    labels = [version.name or label for version, label in zip(versions, labels, strict=True)]
     return labels if all(labels) and len(set(labels)) == len(labels) else [str(n + 1) for n in range(len(versions))]
 
 
@@ -203,11 +207,12 @@ class Target:
         if self.program:
             self.name, self.spec = self.program.name, self.program.spec
 
-    @property
-    def source(self) -> Path | None:
-        """The file that defines a function. A notebook's function has a path that does not exist."""
-        code = getattr(inspect.unwrap(self.target), "__code__", None) if callable(self.target) else None
-        return code and Path(code.co_filename)
+    def code(self, version: VersionSpec, dataset: str, prompt: Prompt | None) -> RunCode:
+        """Describe the code that runs as `version`. `dataset` is the dataset's name, and `prompt` is under test."""
+        defined = getattr(inspect.unwrap(self.target), "__code__", None) if callable(self.target) else None
+        source = Path(defined.co_filename) if defined and not self.program else None
+        code = record_code(Path.cwd(), dataset=dataset, prompt=prompt and prompt.name, source=source)
+        return dataclasses.replace(code, packages={}) if self.program else code
 
     def write_tools(self) -> list[str]:
         """Return the names of an Agent's tools that write. A function's tools are unknown until it calls them."""

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import inspect
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -20,9 +20,10 @@ from ...core.terminal import print_note
 from ...harness.models import Model
 from ...harness.programs import DEFAULT_TIMEOUT_SECONDS, has_ignored_prompt
 from ...harness.run_mode import running_as
-from ...tracing.sdk.observation import observe
+from ...tracing.sdk.observation import Observation, observe
 from ...tracing.traces.trace import Trace
 from ...versions import under_test
+from ...versions.lookup import UnderTest
 from ..datasets.dataset import Case
 from ..runs.trial import NOT_RUN, Outcome, Trial
 from ..scorers import Scorer
@@ -92,7 +93,7 @@ class TrialRunner:
 
     def __init__(
         self,
-        target: TargetRef,
+        target: TargetRef | Target,
         scorers: Sequence[Scorer],
         *,
         setup: Setup | str | None = None,
@@ -101,7 +102,8 @@ class TrialRunner:
         timeout: float | None = None,
         user_model: str | Model | None = None,
     ) -> None:
-        self.target, self.scorers, self.timeout = Target(target), scorers, timeout
+        self.target = target if isinstance(target, Target) else Target(target)
+        self.scorers, self.timeout = scorers, timeout
         self._user_model = user_model
         if self.target.program:
             announce_tools(self.target.program, stand_ins or ())
@@ -132,8 +134,9 @@ class TrialRunner:
         try:
             async with AsyncExitStack() as stack:
                 stack.enter_context(observe("eval"))  # so that the setup's own traces do not count as production
-                deps = await enter_setup(self._setup, job.case, stack) if self._setup else None
+                deps = await self.enter_setup(job, stack)
                 attempt = await self._run(job, deps)
+                deps = await self._deps_to_score(deps)
                 with observe("judge", job.run, job.case.id, job.number, attempt.trial.trace_id) as scoring:
                     trial = await score_trial(attempt.trial, self.scorers, job.case, attempt.trace, deps)
                 attempt = dataclasses.replace(attempt, trial=_with_json_output(trial), scoring=scoring.traces())
@@ -148,11 +151,14 @@ class TrialRunner:
         assert attempt is not None
         return attempt
 
-    async def _run(self, job: TrialJob, deps: Any) -> Attempt:
-        """Call the target and return the trial, not yet scored."""
-        target, failure = job.target, None
-        outputs: list[Any] = []
-        user = SimulatedConversation(self.simulated_user, job.case, job.run, job.number) if job.case.goal else None
+    async def enter_setup(self, job: TrialJob, stack: AsyncExitStack) -> Any:
+        """Run the trial's setup, if there is one, and return its `deps`. The cleanup runs when `stack` closes."""
+        return await enter_setup(self._setup, job.case, stack) if self._setup else None
+
+    @contextmanager
+    def trial_context(self, job: TrialJob) -> Iterator[tuple[Observation, UnderTest | None]]:
+        """Apply the trial's version and tool rules within the block, and collect the spans of the block's tasks."""
+        target = job.target
         with (
             observe("eval", job.run, job.case.id, job.number) as observation,
             under_test(target.prompt) if target.prompt else nullcontext() as test,
@@ -162,6 +168,20 @@ class TrialRunner:
             ) as mode,
             overriding(target.overrides, observation) if target.overrides else nullcontext(),
         ):
+            yield observation, test
+        if mode.refusals:  # the target caught the error for a refused write, and answered without the tool
+            raise mode.refusals[0]
+
+    async def _deps_to_score(self, deps: Any) -> Any:
+        """Return what the scorers get as `deps`. A runner whose setups run in another process overrides this."""
+        return deps
+
+    async def _run(self, job: TrialJob, deps: Any) -> Attempt:
+        """Call the target and return the trial, not yet scored."""
+        target, failure = job.target, None
+        outputs: list[Any] = []
+        user = SimulatedConversation(self.simulated_user, job.case, job.run, job.number) if job.case.goal else None
+        with self.trial_context(job) as (observation, test):
             began, limit = time.perf_counter(), asyncio.timeout(self.timeout)
             try:
                 async with limit:
@@ -175,8 +195,6 @@ class TrialRunner:
                     else error
                 )
             latency_ms = (time.perf_counter() - began) * 1000
-        if mode.refusals:  # the target caught the error for a refused write, and answered without the tool
-            raise mode.refusals[0]
         if target.program:
             await target.program.collect_late_spans(observation)
         trace, placeholder = observation.trace(), job.placeholder()

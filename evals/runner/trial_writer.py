@@ -12,7 +12,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from pathlib import Path
 
 from ...core.backend import current_backend, use
 from ...core.concurrency import call_nonblocking
@@ -24,7 +23,6 @@ from ...tracing.sdk.delivery import span_outbox
 from ...tracing.store import SpanWriter
 from ..comparisons.fairness import check_scored_alike
 from ..datasets.dataset import Dataset, digest
-from ..revisions import record_code
 from ..runs.run import Run
 from ..runs.run_log import RunLog
 from ..runs.trial import RunInfo, RunSpec, Trial
@@ -158,14 +156,14 @@ def _new_run_info(runner: TrialRunner, version: VersionSpec, bound: BoundTarget,
     scoring = [scorer.name + scorer.setting for scorer in runner.scorers]
     user = runner.simulated_user.identity if any(case.goal for case in data) else None
     info = RunInfo(
-        name=label or runner.target.name,
+        name=version.name or label or runner.target.name,
         scores=[],
         created_ns=time.time_ns(),
         version=label or None,
         target=runner.target.spec,
         dataset=data.name,
         dataset_hash=data.hash,
-        code=record_code(Path.cwd(), dataset=data.name, prompt=prompt and prompt.name, source=runner.target.source),
+        code=runner.target.code(version, data.name, prompt),
         simulated_user=user,
         fingerprint=digest([runner.target.spec, bound.settings, label, data.hash, scoring, *filter(None, [user])]),
     )
@@ -191,6 +189,7 @@ def _earlier_run(stored: list[RunInfo], name: str | None, wanted: RunInfo, resum
     """
     if name is None:
         alike = [run for run in stored if resume and run.fingerprint == wanted.fingerprint]
+        alike = [run for run in alike if (run.code and run.code.revision) == (wanted.code and wanted.code.revision)]
         return next((run for run in alike if run.code and run.code.is_same(wanted.code)), next(iter(alike), None))
     named = next((run for run in stored if run.name == name), None)
     if named and named.fingerprint != wanted.fingerprint:
@@ -222,7 +221,7 @@ def run_spec(
     given = (
         list(dict.fromkeys(scorers)) if isinstance(scorers, Sequence) and not isinstance(scorers, str) else [scorers]
     )
-    refs = [_import_path(ref) for ref in given] if scorers else []
+    refs = [import_path(ref) for ref in given] if scorers else []
     refs += [scorer.ref for scorer in runner.scorers[len(refs) :]]  # those that the dataset called for
     return RunSpec(
         prompt=bound.prompt or (agent.inline_prompt if agent else None),
@@ -232,14 +231,19 @@ def run_spec(
         if ":" in runner.target.spec
         else (agent.target() or "")
         if agent
-        else _import_path(target),
+        else import_path(target),
         scorers=dict(zip(names, refs, strict=True)) if len(refs) == len(names) else dict.fromkeys(names, ""),
-        setup=_import_path(setup) if setup else None,
-        stand_ins={tool: _import_path(function) for tool, function in stand_ins.items()},
+        setup=import_path(setup) if setup else None,
+        stand_ins={tool: import_path(function) for tool, function in stand_ins.items()},
+        options={
+            "prompt": version.prompt and version.prompt.ref,
+            "model": version.model_name,
+            "params": version.params,
+        },
     )
 
 
-def _import_path(code: object) -> str:
+def import_path(code: object) -> str:
     """Return the `module:name` by which another process can import the code, or "" if there is none.
 
     Code in the main script has none, because importing the script would run it.

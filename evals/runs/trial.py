@@ -44,6 +44,7 @@ class Trial:
         assertions: The case's own checks.
         reused_from: The run that made this trial, if `reuse` copied it. A reused trial has no latency.
         reused_ns: When that run began, in nanoseconds since the epoch.
+        warm_up: Whether this was the first trial of a revision's process. Comparisons leave out its latency.
     """
 
     case: str
@@ -72,6 +73,7 @@ class Trial:
     assertions: list[dict[str, Any]] = field(default_factory=list)
     reused_from: str | None = None
     reused_ns: int | None = None
+    warm_up: bool = False
 
     def score(self, name: str) -> float | None:
         """Return a score as a finite number, or None if it is missing."""
@@ -95,6 +97,7 @@ class RunSpec:
     stand_ins: dict[str, str]  # by tool name
     changed_requests: bool = False  # whether `--model` or `--param` changed a request that the target had made
     user_model: str | None = None  # the simulated user's model, unless it was a `Model` object
+    options: dict[str, Any] | None = None  # the "prompt", "model" and "params" that overrode the target's own
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,7 @@ class RunCode:
         folder: The folder in which the target ran, relative to the top of the repository.
         revision: The `--rev` value, if one was given.
         python: The `--python` value, if one was given.
+        prompt_file: The `--prompt` value, if it named a file that was read from the revision.
     """
 
     commit: str | None
@@ -131,11 +135,16 @@ class RunCode:
     folder: str = "."
     revision: str | None = None
     python: str | None = None
+    prompt_file: str | None = None
 
     @property
     def label(self) -> str | None:
         """The short commit id, and whether the tree was changed. None outside a repository."""
         return self.commit and self.commit[:7] + (" with changes" if self.changed else "")
+
+    @property
+    def package_list(self) -> str:
+        return ", ".join(f"{name} {version}" for name, version in self.packages.items())
 
     def package_changes(self, later: "RunCode") -> list[str]:
         """Describe each package that both runs had in different versions, as in "openai 1.2 to 1.3"."""
