@@ -17,6 +17,7 @@ from .fairness import (
     is_scored_alike,
     score_command,
     scorer_ref,
+    unlike_users,
     untested_change,
     with_scorer_versions,
 )
@@ -205,7 +206,8 @@ def compare_each(
         base = with_scorer_versions(base, run.info)
     pairings = [Pairing(base, with_scorer_versions(run, base.info)) for run in runs]
     for other in (pairing.candidate.info for pairing in pairings):
-        if reason := untested_change(other, base.info) or untested_change(base.info, other):
+        untested = untested_change(other, base.info) or untested_change(base.info, other)
+        if reason := untested or unlike_users(base.info.simulated_user, other.simulated_user):
             raise CheckreinError(f"{other.name} cannot be compared with {base.name}. {reason}")
     primary = score or next(iter(base.info.scores), "")
     others = [[name for name in _shared_scores(pairing, primary) if name != primary] for pairing in pairings]

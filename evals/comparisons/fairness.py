@@ -32,6 +32,16 @@ def untested_change(run: RunInfo, other: RunInfo) -> str | None:
     return ignored_setting(run.recipe.prompt, run.settings_used, other.recipe.prompt, other.settings_used)
 
 
+def unlike_users(one: str | None, other: str | None) -> str | None:
+    """Return an error message if two runs' values of `RunInfo.simulated_user` name different users."""
+    if not one or not other or one == other:
+        return None
+    return (
+        f"One has the simulated user {one}, and the other has {other}. A difference could come from the user, "
+        "so run both with the same --user-model and [simulated_user] settings."
+    )
+
+
 def is_scored_alike(score: str, one: RunInfo, other: RunInfo) -> bool:
     """Return whether two runs produced `score` with the same scorer code, score range and scorer setting.
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ...core.display import count, plural, shorten
 from ...core.jsontext import to_text
 from ..reports.blocks import Fields, Grid, Paragraph, Report, Tone
-from ..reports.figures import cost_suffix, p_text, score_text
+from ..reports.figures import cost_suffix, cost_text, p_text, score_text
 from ..runs.notes import reuse_notes, stopping_notes
 from ..runs.trial import Trial
 from .fairness import explain_scoring_mismatch, score_command, scorer_ref
@@ -55,6 +55,9 @@ def caveats(comparison: ComparisonResult) -> list[str]:
         *_failure_notes(comparison),
         *_sample_size_notes(comparison),
     ]
+    costs = {run.name: cost for run in (comparison.baseline, comparison.candidate) if (cost := run.user_cost)}
+    if spent := [f"{cost_text(cost.total_usd, cost.notes)} in {name}" for name, cost in costs.items()]:
+        notes.append(f"Simulated user's cost, counted apart: {' and '.join(spent)}.")
     if comparison.candidate.info.stopped_against == comparison.baseline.name:
         notes.append(f"{comparison.candidate.name} was stopped early by --stop-on-harm, so the loss may be overstated.")
     for metric in comparison.metrics:
