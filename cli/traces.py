@@ -33,6 +33,9 @@ def traces(
     version: Annotated[
         str | None, typer.Option(metavar="NAME[@VERSION]", help="Only traces that used this prompt or version.")
     ] = None,
+    release: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only traces of this release, or of this git commit.")
+    ] = None,
     user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's traces.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Only traces that called this model.")] = None,
     conversation: Annotated[str | None, typer.Option(metavar="ID", help="Only this conversation's traces.")] = None,
@@ -64,7 +67,8 @@ def traces(
     from ..tracing.queries.records import TraceQuery
     from ..tracing.store import Store
 
-    named = {"agent": agent, "version": version, "user": user, "model": model, "conversation": conversation}
+    named = {"agent": agent, "version": version, "release": release}
+    named |= {"user": user, "model": model, "conversation": conversation}
     pairs = [*(where or ()), *(f"{key}={value}" for key, value in named.items() if value is not None)]
     trace_filter = filters.make_filter(since, until, month, tz, pairs, run, status, score)
     trace_filter = dataclasses.replace(trace_filter, min_cost_usd=min_cost, text=text, all_traces=all_traces)
@@ -144,6 +148,7 @@ def sql(
 
 def _show_traces(listed: list[TraceSummary], zone: ZoneInfo) -> None:
     """Print the table of traces. Optional columns are added while the terminal is wide enough."""
+    from ..core.commit import abbreviate_commit
     from ..core.display import count, duration, shorten
     from ..core.terminal import console
     from ..core.times import format_timestamp
@@ -162,6 +167,7 @@ def _show_traces(listed: list[TraceSummary], zone: ZoneInfo) -> None:
         "input": [shorten(t.input or "", 32) for t in listed],
         "scores": [shorten(" ".join(f"{name}={value:.3g}" for name, value in t.scores.items()), 28) for t in listed],
         "version": [t.version or "" for t in listed],
+        "release": [shorten(abbreviate_commit(t.release or ""), 24) for t in listed],
         "tokens in": [count(t.input_tokens) for t in listed],
         "user": [shorten(t.user or "", 16) for t in listed],
     }

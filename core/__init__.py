@@ -4,7 +4,7 @@
 - Remote mode: `remote`, `wire`, `http_client`, `access`, `keys`.
 - Shared types: `messages`, `usage`, `errors`.
 - Text in and out: `jsontext`, `yaml_documents`, `files`, `spreadsheet`, `times`, `display`, `terminal`.
-- Running users' code: `targets`, `import_state`, `concurrency`, `forks`, `token_bucket`.
+- Running users' code: `targets`, `import_state`, `concurrency`, `forks`, `token_bucket`, `commit`.
 - Packaging: `distribution`.
 
 An agent's process imports most of these, so keep them free of slow imports.

@@ -26,6 +26,11 @@ def current_commit(folder: Path | None = None) -> str | None:
     return None
 
 
+def abbreviate_commit(release: str) -> str:
+    """Return the first 7 digits of a commit's full hash, and any other name unchanged."""
+    return release[:7] if re.fullmatch(COMMIT_PATTERN, release) else release
+
+
 def _read_head(checkout: Path) -> str:
     own = checkout / ".git"
     if own.is_file():  # a linked worktree or a submodule

@@ -49,7 +49,10 @@ from ..panels.trace_tables import trace_table
 
 QUESTION = "Where does the money go?"
 PAGE_SIZE = 15
-_KEYS = ("model", "provider", "version", "agent", "user", "tool", "run", "case", "conversation", "purpose", "env")
+_KEYS = (
+    *("model", "provider", "version", "release", "agent", "user"),
+    *("tool", "run", "case", "conversation", "purpose", "env"),
+)
 MAX_DAYS_BY_HOUR, MAX_DAYS_BY_DAY = 4, 180  # the longest periods with hourly and with daily bars
 MIN_SLOTS = 12  # so that a lone bar does not fill the chart
 _HOUR_MS = 3_600_000

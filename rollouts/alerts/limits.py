@@ -41,7 +41,7 @@ def read_limits(store: Store, settings: AlertSettings, now_ns: int) -> Iterator[
     production as a whole.
     """
     for agent in settings.agents or (None,):
-        chosen = {"purpose": names.PRODUCTION, "env": settings.env, "agent": agent}
+        chosen = {"purpose": names.PRODUCTION, "env": settings.env, "release": settings.release, "agent": agent}
         task_filter = Filter(where={key: [value] for key, value in chosen.items() if value})
         for read in (_read_errors_and_latency, _read_spend, _read_silence):
             yield from read(store, settings, task_filter, agent or names.PRODUCTION, now_ns)

@@ -46,7 +46,7 @@ from .task_context import ActiveTask, active_task
 LABELS = ("user", "conversation")
 MAX_ID_LENGTH = 256  # a longer or multi-line value is taken for a message, not an id
 F = TypeVar("F", bound=Callable[..., Any])
-_UNRECORDED_ARGUMENTS = ("self", "cls", "deps")
+UNRECORDED_ARGUMENTS = ("self", "cls", "deps")
 
 
 class TracedTask:
@@ -62,6 +62,7 @@ class TracedTask:
         user: The user's id. The default is the `user` field of `input`, or the decorated function's `user` argument.
         conversation: The conversation's id, with the same defaults as `user`.
         metadata: Your own key-value pairs, which reports can filter and group by.
+        release: The release that serves this task, where one process serves several, as behind a feature flag.
 
     Attributes:
         output: The agent's answer, which is recorded when the task ends.
@@ -76,8 +77,10 @@ class TracedTask:
         user: str | None = None,
         conversation: str | None = None,
         metadata: Mapping[str, Any] | None = None,
+        release: str | None = None,
     ) -> None:
         self.name, self.input, self.user, self.conversation, self.metadata = name, input, user, conversation, metadata
+        self.release = release
         self.output: Any = None
         self.status = "completed"
         self.span: trace.Span = trace.INVALID_SPAN
@@ -111,13 +114,18 @@ class TracedTask:
         self.__exit__(kind, error, traceback)
 
     def __call__(self, function: F) -> F:
-        """Decorate `function`, so that each call of it is a new task with the same name, user, conversation and
-        metadata.
-        """
+        """Decorate `function`, so that each call of it is a new task with the same name and labels."""
 
         def task_for(input: Any, user: str | None = None, conversation: str | None = None) -> TracedTask:
             user, conversation = self.user or user, self.conversation or conversation
-            return TracedTask(self.name, input=input, user=user, conversation=conversation, metadata=self.metadata)
+            return TracedTask(
+                self.name,
+                input=input,
+                user=user,
+                conversation=conversation,
+                metadata=self.metadata,
+                release=self.release,
+            )
 
         return _wrap_in_tasks(function, task_for)
 
@@ -173,7 +181,8 @@ class TracedTask:
 
     def _own_attributes(self) -> Attributes:
         metadata = metadata_attributes(self.metadata or {})
-        return metadata | _label_attributes(self.name, self.user, self.conversation)
+        release = {names.RELEASE: str(self.release)} if self.release else {}
+        return metadata | release | _label_attributes(self.name, self.user, self.conversation)
 
 
 def _label_attributes(agent: str | None = None, user: str | None = None, conversation: str | None = None) -> Attributes:
@@ -250,7 +259,7 @@ def _wrap_in_tasks(function: F, task_for: Callable[..., TracedTask]) -> F:
 
     def new_task(args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedTask:
         given = signature.bind(*args, **kwargs).arguments
-        recorded = {name: value for name, value in given.items() if name not in _UNRECORDED_ARGUMENTS}
+        recorded = {name: value for name, value in given.items() if name not in UNRECORDED_ARGUMENTS}
         ids = labels_in([recorded, *recorded.values()])
         return task_for(next(iter(recorded.values())) if len(recorded) == 1 else recorded or None, **ids)
 

@@ -163,6 +163,14 @@ def test_each_named_agent_is_watched_for_latency_and_silence(webhook, wait):
     assert (webhook.news(), use(Alerts).recent(only_open=True)) == ([], [])
 
 
+def test_one_release_can_be_checked_alone(webhook, wait):
+    webhook.settings('p95_seconds = 10\nmin_tasks = 2\nrelease = "1.5"')
+    tasks(2, seconds=30, resource={"service.version": "1.4"})
+    assert webhook.news() == []
+    tasks(2, seconds=30, resource={"service.version": "1.5"})
+    assert webhook.news() == [("latency", "production", "open")]
+
+
 def test_spend_is_by_the_day_and_an_unpriced_call_is_not_free(webhook, wait):
     webhook.settings("daily_usd = 1.5\nsilence_minutes = 10000\n[prices.own]\ninput = 1000\noutput = 0")
     assert webhook.news() == []
