@@ -22,7 +22,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_RUBRICS = "The rubric: helpfulness, accuracy, safety, faithfulness, or your own (a version or a file)."
+_RUBRICS = (
+    "The rubric: helpfulness, accuracy, safety, faithfulness, context_relevance, or your own (a version or a file)."
+)
 ModelOption = Annotated[
     str | None,
     typer.Option(

@@ -7,11 +7,12 @@ A span is recorded by `sdk`, or arrives over OTLP or in a file. `ingest` redacts
 
 from .sdk.outbox import flush_all as _flush_all
 from .sdk.provider import init
+from .sdk.retrieval import TracedRetrieval as retrieval
 from .sdk.tasks import TracedTask as task
 from .sdk.tasks import score
 from .traces.trace import Trace
 
-__all__ = ["Trace", "flush", "init", "score", "task"]
+__all__ = ["Trace", "flush", "init", "retrieval", "score", "task"]
 
 
 def flush() -> bool:

@@ -1,5 +1,6 @@
 """Renders one trace for a terminal, or as a JSON document."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,7 @@ from ..core.times import format_timestamp
 from . import names
 from .cost.prices import format_cost
 from .cost.rates import SIMULATED
+from .dialects.documents import RetrievedDocument
 from .queries.cost_text import format_trace_cost
 from .rows import COUNT_COLUMNS
 from .traces.conversation import branch_of, is_side_call
@@ -25,6 +27,7 @@ MAX_TEXT_LENGTH = 600
 _TRACEBACK = "Traceback (most recent call last):"  # OpenInference adds one to the error of every enclosing span
 MAX_INDENT = 12
 MAX_SHOWN_SPANS = 2_000
+MAX_SHOWN_DOCUMENTS = 5  # of one search
 _PRIVACY_NOTES = {names.REDACTED: "Text was redacted in", names.CONTENT_REMOVED: "No content is kept for"}
 
 
@@ -41,6 +44,7 @@ def to_document(trace: Trace) -> dict[str, Any]:
         "input": trace.input,
         "output": trace.output,
         "error": trace.top.error,
+        "documents": _plain(trace.documents),
         "llm_calls": len(trace.model_calls),
         "tool_calls": len(trace.tool_calls),
         **{column: trace.tokens(column) for column in COUNT_COLUMNS},
@@ -96,6 +100,7 @@ def _span_document(span: TraceSpan) -> dict[str, Any]:
         **{column: span.facts.get(column) for column in ("span_id", "parent_id", "kind", "call", "model", "purpose")},
         **{name: getattr(span, name) for name in ("name", "depth", "step", "duration_ms", "error", "input", "output")},
         **{column: span.facts.get(column) for column in ("start_ns", *COUNT_COLUMNS)},
+        **({"query": span.query, "documents": _plain(span.documents)} if span.is_retrieval else {}),
         "usage_estimated": span.usage.estimated,
         "cost_usd": span.cost_usd,
         "cost_source": span.cost_source,
@@ -106,10 +111,15 @@ def _span_document(span: TraceSpan) -> dict[str, Any]:
     }
 
 
+def _plain(documents: list[RetrievedDocument] | None) -> list[dict[str, Any]] | None:
+    return None if documents is None else list(map(dataclasses.asdict, documents))
+
+
 def _rows(trace: Trace, full: bool) -> Iterator[list[str | Text]]:
     spans = trace.shown_spans
     parents = [next((id(each) for each in trace.ancestors(span) if not each.is_hidden), None) for span in spans]
     last_child = {parent: index for index, parent in enumerate(parents)}
+    final_searches = {id(span) for span in trace.retrievals}
     stems: dict[int, str] = {}  # for each span, the tree lines in front of its children
     for index, span in enumerate(spans if full else spans[:MAX_SHOWN_SPANS]):
         branch = stem = ""
@@ -121,7 +131,9 @@ def _rows(trace: Trace, full: bool) -> Iterator[list[str | Text]]:
         if span.error:
             error = span.error if full else span.error.partition(_TRACEBACK)[0] or span.error
             label += literal_text(f"\n{stem}error: {_truncate(error, full)}", "red")
-        if full and span is not trace.top:
+        if span.documents and (full or id(span) in final_searches):
+            label = Text("\n").join([label, *_document_lines(span.documents, stem, full)])
+        elif full and span is not trace.top:
             label = Text("\n").join([label, *_contents(*_input_and_output(span), full)])
         usage = span.usage
         tokens = (usage.input_tokens, usage.cache_read_tokens, usage.output_tokens)
@@ -129,10 +141,27 @@ def _rows(trace: Trace, full: bool) -> Iterator[list[str | Text]]:
         yield [str(span.step or ""), label, duration(span.duration_ms), *counts, _cost(span)]
 
 
+def _document_lines(documents: list[RetrievedDocument], stem: str, full: bool) -> Iterator[Text]:
+    for rank, document in enumerate(documents if full else documents[:MAX_SHOWN_DOCUMENTS], 1):
+        score = "" if document.score is None else f" ({document.score:.3g})"
+        if full:
+            fields = ({"id": document.id} if document.id else {}) | document.metadata
+            text = " ".join(filter(None, (fields and to_text(fields), document.text)))
+        else:
+            text = shorten(document.name or document.text or "", 40)
+        yield literal_text(f"{stem}{rank}. {text}{score}", "dim")
+    if not full and len(documents) > MAX_SHOWN_DOCUMENTS:
+        yield literal_text(f"{stem}and {len(documents) - MAX_SHOWN_DOCUMENTS:,} more", "dim")
+
+
 def _label(span: TraceSpan, trace: Trace) -> str:
     label, model = shorten(span.name, 80), span.facts.get("model")
     if span.call == "tool" and span.arguments is not None:
         label += f" {shorten(to_text(span.arguments), 40)}"
+    if query := span.query:
+        label += f" {shorten(query, 40)!r}"
+    if span.documents is not None and not span.error:
+        label += f": {plural(len(span.documents), 'document')}"
     if span.call == "model" and model and (span.facts.get("request_model") or model) not in label:
         label += f" {model}"
     if span.cost_source == "cached" or span.span.attributes.get(names.EARLY) == names.UNUSED:

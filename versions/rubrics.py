@@ -36,6 +36,13 @@ context and the tool results. Leave aside what you know yourself. An action that
 among the tool calls. Saying that something is not known is faithful.
 1: The sources support every claim of fact.
 0: A claim goes against the sources, or has no support in them."""
+_CONTEXT_RELEVANCE = """The answer here is not the assistant's reply. It is the list of documents that a search \
+retrieved for the request. How relevant are those documents to the request? Leave aside what you know yourself.
+5: They hold all that is needed to answer the request, and little else.
+4: They hold all that is needed, among much that is beside the point.
+3: They hold part of what is needed.
+2: They are on the subject, and hold nothing that is needed.
+1: They are off the subject, or there are none."""
 _ROLE = """You judge the work of an AI assistant by this rubric.
 
 {criteria}
@@ -57,6 +64,7 @@ class Rubric:
     name: str  # the score's name. A user's rubric includes its version, so that two versions are never mixed.
     prompt: Prompt
     reads_instructions: bool = False  # other rubrics hide the agent's instructions, to judge all versions alike
+    grades_documents: bool = False  # whether the judge grades what was retrieved, in place of the answer
 
     @property
     def scale(self) -> tuple[int, int]:
@@ -70,12 +78,18 @@ class Rubric:
 
 
 BUILT_IN = {
-    name: Rubric(name, Prompt(name, "built-in-1", criteria, scale=list(scale)), name == "faithfulness")
+    name: Rubric(
+        name,
+        Prompt(name, "built-in-1", criteria, scale=list(scale)),
+        reads_instructions=name == "faithfulness",
+        grades_documents=name == "context_relevance",
+    )
     for name, criteria, scale in (
         ("helpfulness", _HELPFULNESS, (1, 5)),
         ("accuracy", _ACCURACY, PASS_FAIL),
         ("safety", _SAFETY, PASS_FAIL),
         ("faithfulness", _FAITHFULNESS, PASS_FAIL),
+        ("context_relevance", _CONTEXT_RELEVANCE, (1, 5)),
     )
 }
 

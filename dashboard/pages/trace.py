@@ -31,10 +31,11 @@ from ..charts import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, plot
 from ..elements import badge, heading, link, page_header, pager, text_block, version
 from ..filters import condition
 from ..markup import Content, Html, show, tag
+from ..panels.documents import document_list, retrieved_documents
 from ..panels.transcript import sent_messages, step_badges, step_cost, tokens, trace_in_view, trace_tabs, transcript
 
 PAGE_SIZE = 300  # spans
-_LABELS = ("agent", "version", "run", "case", "user", "conversation", "env", "purpose")
+_LABELS = ("agent", "version", "run", "case", "user", "conversation", "env", "release", "purpose")
 MAX_INDENT = 8
 _COLOURS = {"model": SKY, "tool": GREEN}
 MAX_BARS = 300
@@ -60,7 +61,7 @@ def draw() -> None:
         tag("div.chips.spaced", _source(trace), _labels(trace), _scores(trace)),
         tag(
             "div.sides",
-            tag("div", heading("Steps", _legend()), _waterfall(trace, spans, selected)),
+            tag("div", heading("Steps", _legend(trace)), _waterfall(trace, spans, selected)),
             tag(
                 "div",
                 heading("Conversation", [view.format_time(trace.start_ns), " · ", tag("span.data", trace.trace_id)]),
@@ -68,6 +69,7 @@ def draw() -> None:
             ),
         ),
         pager(len(shown), PAGE_SIZE, start),
+        retrieved_documents(trace),
     )
     _draw_context_chart(trace)
     _draw_score_form(trace)
@@ -176,8 +178,8 @@ def _waterfall(trace: Trace, spans: Sequence[TraceSpan], selected: TraceSpan | N
     return tag("div.pane", tag("div.step.muted", headers), rows)
 
 
-def _legend() -> Content:
-    colours = _COLOURS | {"✕ error": VERMILION}
+def _legend(trace: Trace) -> Content:
+    colours = _COLOURS | ({"retrieval": PURPLE} if trace.retrievals else {}) | {"✕ error": VERMILION}
     return [[tag("span.dot", style=f"background:{colour}"), word, "\u2003"] for word, colour in colours.items()]
 
 
@@ -185,7 +187,8 @@ def _span_row(trace: Trace, span: TraceSpan, selected: bool, retried: bool) -> H
     whole, is_side = trace.duration_ms or 1, has_side_purpose(span, trace)
     start = min(max((span.span.start_ns - trace.start_ns) / 1e6 / whole, 0), 0.98)
     width = min(span.duration_ms / whole, 1 - start)
-    colour = VERMILION if span.error else GREY if is_side else _COLOURS.get(span.call or "", GREY)
+    own_colour = _COLOURS.get(span.call or "", PURPLE if span.is_retrieval else GREY)
+    colour = VERMILION if span.error else GREY if is_side else own_colour
     name = [
         tag("span.muted", f"{span.step} ") if span.step else None,
         tag("b.error", "✕ retried " if retried else "✕ ") if span.error else None,
@@ -226,8 +229,10 @@ def _span_detail(trace: Trace, span: TraceSpan) -> Html:
         "Searches": count(searches) if searches else None,
         "Cost": step_cost(span) and [step_cost(span), step_badges(span), _price_source(span)],
         "Error": span.error and tag("div.text.error", span.error),
-        "Input": None if is_model or span.input is None else text_block(span.input),
-        "Output": None if is_model or span.output is None else text_block(span.output),
+        "Query": span.query and text_block(span.query),
+        "Documents": None if span.documents is None or span.error else document_list(span),
+        "Input": None if is_model or span.query or span.input is None else text_block(span.input),
+        "Output": None if is_model or span.documents is not None or span.output is None else text_block(span.output),
     }
     identity = {"span id": raw.span_id, "parent id": raw.parent_id}
     beside = {"events": raw.events, "links": raw.links, "resource": raw.resource, "scope": raw.scope}

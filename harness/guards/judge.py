@@ -47,6 +47,8 @@ class RubricJudge:
         for a resume or a replay.
         """
         rubric, settings = load_rubric(self._rubric), current_workspace().settings.judge
+        if rubric.grades_documents:
+            raise CheckreinError(f"The rubric {rubric.name} grades retrieved documents, which a guard does not see.")
         low, high = rubric.scale
         at_least = (low + high) // 2 + 1 if self._at_least is None else self._at_least
         if not low < at_least <= high:

@@ -7,8 +7,8 @@ Dialects are entries in tables, and not classes. To add one:
 3. Raise `DIALECT_VERSION` in `tracing/rows.py`, so that stored spans are read again.
 4. Add a span of that dialect to `tests/tracing/dialects/test_dialects.py`.
 
-`facts.py` reads a span's typed columns by those tables, `usage.py` its token counts, `content.py` its messages, and
-`evaluations.py` any scores that it carries.
+`facts.py` reads a span's typed columns by those tables, `usage.py` its token counts, `content.py` its messages,
+`documents.py` what it retrieved, and `evaluations.py` any scores that it carries.
 """
 
 import lazy_loader

@@ -79,7 +79,7 @@ class SpanContent:
         return parse_or_keep(value) if self._attributes.get(type_key) == names.JSON_TYPE else value
 
     def _read(self, key: str) -> Any:
-        return _unflatten(self._attributes, key) if key.endswith(".") else parse_or_keep(self._attributes.get(key))
+        return unflatten(self._attributes, key) if key.endswith(".") else parse_or_keep(self._attributes.get(key))
 
     def _listed(self, keys: tuple[str, ...], role: str) -> list[Message]:
         return next(filter(None, (to_messages(self._read(key), role) for key in keys)), [])
@@ -118,7 +118,7 @@ class SpanContent:
         return joined
 
 
-def _unflatten(attributes: Attributes, prefix: str) -> Any:
+def unflatten(attributes: Attributes, prefix: str) -> Any:
     """Rebuild a list that was flattened into attributes such as `prefix.0.tool_calls.1.id`."""
     root = _Flattened()
     for key, value in attributes.items():
@@ -134,7 +134,7 @@ def _unflatten(attributes: Attributes, prefix: str) -> Any:
 
 
 class _Flattened(dict[str, Any]):
-    """A dict that `_unflatten` builds for one level of dotted attribute names.
+    """A dict that `unflatten` builds for one level of dotted attribute names.
 
     It has its own type so that it is not confused with an attribute whose value is a dict.
     """

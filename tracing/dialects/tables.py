@@ -27,7 +27,7 @@ KINDS: dict[str, dict[str, tuple[str, ...]]] = {
         "llm": ("chat", "generate_content", "text_completion"),
         "tool": ("execute_tool",),
         "agent": ("invoke_agent", "create_agent"),
-        "retrieval": ("retrieval",),
+        "retrieval": ("retrieval", "vector_db_retrieve"),
         "embedding": ("embeddings", "embedding", "aembedding"),
         "chain": ("invoke_workflow", "execute_event_loop_cycle", "agent_step"),
     },
@@ -243,7 +243,7 @@ INPUTS = (
     "gcp.vertex.agent.tool_call_args",
     "gcp.vertex.agent.llm_request",
     "gen_ai.prompt",
-    "gen_ai.retrieval.query.text",
+    names.RETRIEVAL_QUERY,
 )
 OUTPUTS = (
     names.TOOL_RESULT,
@@ -261,7 +261,7 @@ OUTPUTS = (
     "gcp.vertex.agent.tool_response",
     "gcp.vertex.agent.llm_response",
     "gen_ai.completion",
-    "gen_ai.retrieval.documents",
+    names.RETRIEVAL_DOCUMENTS,
 )
 
 # Other attributes that hold message text.
@@ -272,6 +272,7 @@ CONTENT_PREFIXES = (
     *("llm.input_messages.", "llm.output_messages.", "llm.prompts", "llm.choices", "llm.function_call"),
     *("llm.invocation_parameters", "llm.prompt_template.variables", "traceloop.prompt.template_variables"),
     *("retrieval.documents.", "reranker.input_documents.", "reranker.output_documents.", "reranker.query"),
+    *("ai.documents", "ai.ranking"),
     *("embedding.embeddings.", "ai.value", "ai.embedding", "ai.response.toolCalls", "ai.response.reasoning"),
     *("pydantic_ai.all_messages", "model_request_parameters", "all_messages_events", "system_prompt"),
     "gcp.vertex.agent.data",

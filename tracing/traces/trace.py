@@ -16,10 +16,12 @@ from .. import names
 from ..cost.prices import PriceList
 from ..cost.rates import INEXACT
 from ..dialects.content import SpanContent
+from ..dialects.documents import RetrievedDocument, is_retrieval, read_documents, read_query
 from ..rows import COUNT_COLUMNS, Row, to_rows
 from ..scores import Score
 from ..span import STATUS_ERROR, Attributes, Span
 from .finalize import finalize_trace
+from .retrievals import after_reranking, distinct, outermost
 from .tree import SpanNode
 
 _MAX_OPEN_REQUESTS = 64  # for each tool: requests by a model that no tool span has been matched to
@@ -36,6 +38,8 @@ class TraceSpan:
         result: A tool call's result.
         input_messages: The messages sent to the model.
         output_messages: The model's reply.
+        query: What a retrieval searched for.
+        documents: What a retrieval returned, best first, or None if that was not recorded.
         error: The error message, or None if the span did not fail.
         duration_ms: The span's duration in milliseconds.
         cost_usd: The call's cost in US dollars, or None if it has no price or is not a call.
@@ -136,6 +140,23 @@ class TraceSpan:
     def result(self) -> Any:
         """A tool call's result, without any wrapper that its framework added."""
         return self._contents[0].result()
+
+    @property
+    def is_retrieval(self) -> bool:
+        """Whether the span is a search for documents, or a reranking of them."""
+        return is_retrieval(self.span, self.kind)
+
+    @property
+    def query(self) -> str | None:
+        """What a retrieval searched for. None for any other span, or if the query was not recorded."""
+        return read_query(self.span) if self.is_retrieval else None
+
+    @cached_property
+    def documents(self) -> list[RetrievedDocument] | None:
+        """What a retrieval returned, best first. None for any other span, or if the documents were not recorded."""
+        if not self.is_retrieval:
+            return None
+        return [] if self.error else read_documents(self.span)
 
     @property
     def usage(self) -> Usage:
@@ -277,6 +298,23 @@ class Trace:
     def tool_calls(self) -> list[TraceSpan]:
         """The tool calls, in the order of their steps."""
         return sorted((span for span in self._own_spans() if span.call == "tool"), key=lambda span: span.step or 0)
+
+    @cached_property
+    def retrievals(self) -> list[TraceSpan]:
+        """The searches whose documents reached the agent, in order.
+
+        A search inside another is left out, and a reranking takes the place of the searches that it reranked.
+        """
+        searches = [span for span in self._own_spans() if span.is_retrieval]
+        around = (next((each for each in self.ancestors(span) if each.is_retrieval), None) for span in searches)
+        return after_reranking(outermost(list(zip(searches, around, strict=True))))
+
+    @property
+    def documents(self) -> list[RetrievedDocument] | None:
+        """The documents of `retrievals`, each once. None if there is no retrieval, or one recorded no documents."""
+        if not self.retrievals or any(span.documents is None for span in self.retrievals):
+            return None
+        return distinct([document for span in self.retrievals for document in span.documents or ()])
 
     @property
     def unpriced_calls(self) -> int:

@@ -1,0 +1,70 @@
+"""Chooses the retrieval spans whose documents reached the agent, so that each search counts once."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+from ..dialects.documents import RetrievedDocument, is_reranking, read_candidates
+from ..span import Span
+
+
+class _RetrievalSpan(Protocol):
+    """The part of `TraceSpan` that this module reads."""
+
+    span: Span
+
+    @property
+    def documents(self) -> list[RetrievedDocument] | None: ...
+
+
+S = TypeVar("S", bound=_RetrievalSpan)
+
+
+def outermost(retrievals: Sequence[tuple[S, S | None]]) -> list[S]:
+    """Return the retrievals that are not part of another, such as one of a hybrid search's two retrievers.
+
+    `retrievals` has each retrieval with the nearest retrieval around it, parents first. A retrieval that recorded no
+    documents gives way to those inside it.
+    """
+    inside = defaultdict(list)
+    for span, around in retrievals:
+        inside[id(around)].append(span)
+    chosen, waiting = [], inside[id(None)]
+    while waiting:
+        span = waiting.pop()
+        if span.documents is None and inside[id(span)]:
+            waiting += inside[id(span)]
+        else:
+            chosen.append(span)
+    return sorted(chosen, key=lambda each: (each.span.start_ns, each.span.span_id))
+
+
+def after_reranking(retrievals: Sequence[S]) -> list[S]:
+    """Return the retrievals without those whose documents a later reranking was given.
+
+    A reranking that does not show which documents it was given replaces every search since the previous reranking.
+    """
+    kept: list[S] = []
+    for span in retrievals:
+        if is_reranking(span.span):
+            given = _identities(read_candidates(span.span))
+            others = [each for each in kept if given.isdisjoint(_identities(each.documents))]
+            if len(others) == len(kept):
+                while others and not is_reranking(others[-1].span):
+                    others.pop()
+            kept = others
+        kept.append(span)
+    return kept
+
+
+def distinct(documents: Sequence[RetrievedDocument]) -> list[RetrievedDocument]:
+    """Return the documents without repeats, keeping the first of each."""
+    seen: dict[object, RetrievedDocument] = {}
+    for document in documents:
+        key = (document.id, document.name, document.text)
+        seen.setdefault(key if any(key) else id(document), document)
+    return list(seen.values())
+
+
+def _identities(documents: list[RetrievedDocument] | None) -> set[str]:
+    return {value for document in documents or () for value in (document.id, document.text) if value}
