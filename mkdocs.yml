@@ -37,6 +37,7 @@ nav:
       - guides/compare-versions.md
       - guides/gate-a-pull-request.md
       - guides/find-a-regression.md
+      - guides/evaluate-a-rag-agent.md
       - guides/calibrate-a-judge.md
       - guides/shadow-a-version.md
       - guides/run-a-canary.md
@@ -63,6 +64,7 @@ nav:
           - reference/evaluation.md
           - reference/programs.md
           - reference/gates.md
+          - reference/retrieval.md
           - reference/judge.md
           - reference/blame.md
       - Rollouts:

@@ -48,8 +48,8 @@ ScorersOption = Annotated[
         "--scorer",
         "S",
         "How to score each answer: exact, contains, regex, numeric, json_schema, json_match, tool_calls, "
-        "max_steps=N, max_cost=USD, max_latency=SECONDS, completed, judge:RUBRIC, or file.py:function. The first "
-        "scorer decides the verdict.",
+        "recall=K, mrr, ndcg=K, max_steps=N, max_cost=USD, max_latency=SECONDS, completed, judge:RUBRIC, or "
+        "file.py:function. The first scorer decides the verdict.",
     ),
 ]
 SetupOption = Annotated[

@@ -145,6 +145,7 @@ class AlertSettings(Section):
     window_minutes: float = Field(default=15, gt=0, le=10_080)
     min_tasks: int = Field(default=20, ge=1)
     env: str | None = None
+    release: str | None = None
     agents: tuple[str, ...] = ()
 
 

@@ -38,6 +38,10 @@ TOOL_CALL_ID = "gen_ai.tool.call.id"
 TOOL_ARGUMENTS = "gen_ai.tool.call.arguments"
 TOOL_RESULT = "gen_ai.tool.call.result"
 
+DATA_SOURCE = "gen_ai.data_source.id"
+RETRIEVAL_QUERY = "gen_ai.retrieval.query.text"
+RETRIEVAL_DOCUMENTS = "gen_ai.retrieval.documents"
+
 AGENT = "gen_ai.agent.name"
 CONVERSATION = "gen_ai.conversation.id"
 PROMPT_NAME = "gen_ai.prompt.name"

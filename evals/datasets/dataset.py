@@ -29,6 +29,7 @@ from .promptfoo import has_promptfoo_checks, mapping_of_variables, promptfoo_tab
 
 FIELDS = ("id", "input", "expected", "variables", "user", "metadata", "turns")
 KEYS = ("input", "turns")
+EXPECTED_DOCUMENTS = "expected_documents"  # the column that the scorers of retrieval read
 FROM_TRACE = "from_trace"  # the column that marks a row which `add_traces` wrote
 _USUAL_INPUTS = ("question", "prompt", "query", "instruction", "text", "message", "problem", "task")
 
@@ -232,7 +233,7 @@ _REFERENCES = re.compile(
     r"|answers?|outputs?|ground_?truths?|solution|label|expect"
 )
 _CRITERIA = re.compile(
-    r"checks?|criteria|rubric|graders?|expectations|expected_(tools|tool_calls|facts)"
+    r"checks?|criteria|rubric|graders?|expectations|expected_(tools|tool_calls|facts|documents)"
     r"|(must|should)_(not_)?(contain|include|match)"
 )
 
@@ -241,7 +242,7 @@ def refuse_assertions(table: Table, read: str | None) -> None:
     """Raise `CheckreinError` if the table has assertions anywhere but in the column `read`."""
     filled = [name for name in table.columns if name != read and any(row.cells.get(name) for row in table.rows)]
     for name in (*filled, *table.beside_rows):
-        if _ASSERTIONS.fullmatch(_normalize_name(name)):
+        if _ASSERTIONS.fullmatch(normalize_name(name)):
             keep = f"add --map metadata.{name}={name}" if name in filled else "move them into each case's metadata"
             raise CheckreinError(
                 f"{table.source} has checks under {name!r}, which checkrein does not run, so cases that should fail "
@@ -256,7 +257,7 @@ def refuse_unread_answers(dataset: str, metadata: Collection[str]) -> None:
     Nothing would be checked against such a column, so the error tells the user to map it to `expected`. Call this only
     for a dataset that has no `expected` values.
     """
-    if name := next((name for name in metadata if _REFERENCES.fullmatch(_normalize_name(name))), None):
+    if name := next((name for name in metadata if _REFERENCES.fullmatch(normalize_name(name))), None):
         raise CheckreinError(
             f"{dataset} has no `expected`, so no answer would be checked against its column {name!r}. "
             f"Add --map {shlex.quote(f'expected={name}')}, or choose a --scorer that needs none, such as completed."
@@ -268,13 +269,14 @@ def refuse_unread_criteria(dataset: str, metadata: Collection[str]) -> None:
 
     The default scorer would ignore those criteria. Call this only if the user named no scorer.
     """
-    if name := next((name for name in metadata if _CRITERIA.fullmatch(_normalize_name(name))), None):
-        reader = "--scorer tool_calls" if name == "expected_tools" else "--scorer file.py:function"
+    if name := next((name for name in metadata if _CRITERIA.fullmatch(normalize_name(name))), None):
+        reader = {"expected_tools": "tool_calls", EXPECTED_DOCUMENTS: "recall"}.get(name, "file.py:function")
         raise CheckreinError(
             f"{dataset} has checks in its column {name!r}, which the default scorer does not read. "
-            f"Name each scorer that you want, with one that reads them: {reader}."
+            f"Name each scorer that you want, with one that reads them: --scorer {reader}."
         )
 
 
-def _normalize_name(name: str) -> str:
+def normalize_name(name: str) -> str:
+    """Return a column's name in lower case, with underscores between its words."""
     return re.sub(r"[\s-]+", "_", name.strip().lower())

@@ -37,6 +37,8 @@ class Scorer:
         range: The lowest and highest score that the function can give. A failed trial gets the lowest, and a value
             outside the range counts as a failure of the scorer.
         needs_expected: If true, a case with no expected value gets no score.
+        needs_column: A column of the dataset that the function reads from `case.metadata`. An evaluation is refused
+            if no case has it.
         source: The source that is recorded with the score on the trace.
         setting: Any configuration that affects the scores. Only scores with the same setting are compared.
         version: A version of your own, to use instead of a digest of the function's code. Only scores with the same
@@ -52,6 +54,7 @@ class Scorer:
     range: tuple[float, float] | None = None
     _: KW_ONLY
     needs_expected: bool = False
+    needs_column: str | None = None
     source: str = "scorer"
     setting: str = ""
     version: str = ""

@@ -11,7 +11,7 @@ from ...core.concurrency import call_nonblocking, with_shared_loop
 from ...core.errors import CheckreinError, describe_exception
 from ...tracing.scores import Score
 from ...tracing.traces.trace import Trace
-from ..datasets.dataset import Case
+from ..datasets.dataset import Case, normalize_name
 from ..runs.trial import RunInfo, Scoring, Trial
 from .base import Scorer, ScoreValue
 
@@ -35,13 +35,19 @@ async def score_trial(
 
 
 def check_cases(scorers: Sequence[Scorer], cases: Sequence[Case]) -> None:
-    """Raise `CheckreinError` if a scorer needs an expected value and no case has one."""
+    """Raise `CheckreinError` if a scorer needs an expected value or a column, and no case has one."""
     first = next((scorer for scorer in scorers if scorer.needs_expected), None)
     if first and not any(map(has_expected, cases)):
         raise CheckreinError(
             f"The scorer {first.name} compares with each case's `expected`, and no case has one. "
             "Add that column, name another with --map expected=COLUMN, or choose another scorer."
         )
+    for scorer in (scorer for scorer in scorers if scorer.needs_column):
+        if not any(normalize_name(name) == scorer.needs_column for case in cases for name in case.metadata):
+            raise CheckreinError(
+                f"The scorer {scorer.name} compares with each case's `{scorer.needs_column}`, and no case has any. "
+                f"Add that column, or name another with --map metadata.{scorer.needs_column}=COLUMN."
+            )
 
 
 def has_expected(case: Case) -> bool:
