@@ -91,7 +91,10 @@ class SpanRecorder(SpanProcessor):
             if command_purpose() and (starter := collector_outbox(backend)):  # which stores it in the trial's trace
                 starter.put(span, more_follows=not is_root)
                 return
-            span_outbox(backend).put(mark_late_report(span), more_follows=not is_root)
+            if divert := _state.diversions.get(os.getpid()):
+                divert(mark_late_report(span), task)
+            else:
+                span_outbox(backend).put(mark_late_report(span), more_follows=not is_root)
             if task and task.collected is not None:
                 task.collected.append(span)
             if self._forwards and (collector := collector_outbox(backend)):
@@ -134,6 +137,7 @@ class _State:
         self.lock = threading.RLock()
         self.setup: TracerSetup | None = None
         self.records_everything = False
+        self.diversions: dict[int, Callable[[ReadableSpan, ActiveTask | None], None]] = {}  # by process id
 
 
 _state = _State()
@@ -174,6 +178,11 @@ def send_finished(span: spans.Span) -> None:
     sdk = tracer_setup()
     resource, scope = span.resource or dict(sdk.resource.attributes), span.scope or {"name": names.SCOPE}
     sdk.recorder.deliver(to_sdk(dataclasses.replace(span, resource=resource, scope=scope)), active_task())
+
+
+def divert_spans(receive: Callable[[ReadableSpan, ActiveTask | None], None]) -> None:
+    """Pass each finished span and its task to `receive`, instead of storing it. A forked child stores its own."""
+    _state.diversions[os.getpid()] = receive
 
 
 def make_global() -> None:
