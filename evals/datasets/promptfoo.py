@@ -158,7 +158,10 @@ class _Suite:
         def filled(value: Any) -> Any:
             if _is_reference(value):
                 return _loaded(value, self.folder)
-            return render(value, variables) if isinstance(value, str) else value
+            text = render(value, variables) if isinstance(value, str) else value
+            if value and text == "" and kind != "equals":
+                raise ValueError(f"the value {shorten(value, 60)!r} of {kind} is empty. Check the test's variables.")
+            return text
 
         value = given.get("value")
         grader = {"provider": options.get("provider")} if kind.removeprefix("not-") == RUBRIC else {}
@@ -233,6 +236,8 @@ def _table_tests(table: Table, where: str) -> Iterator[Test]:
         test: dict[str, Any] = {"vars": {}, "assert": [], "options": {}, "metadata": {}}
         for column, value in row.cells.items():
             name = fold(column).removeprefix("__")
+            if re.fullmatch(r"_expected\d*", name):  # as a variable, it would check nothing
+                raise table.error(row, f"the column {column!r} needs two underscores: write __{name.lstrip('_')}.")
             if not column.startswith("__"):
                 test["vars"][column] = "" if value is None else value
             elif value is None or name == "metric":

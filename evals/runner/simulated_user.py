@@ -12,10 +12,11 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ...core.display import shorten
+from ...core.display import plural, shorten
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_json, to_text
 from ...core.messages import Message
+from ...core.terminal import print_note
 from ...core.workspace import current_workspace
 from ...harness import Agent, Result
 from ...harness.models import Model
@@ -25,8 +26,8 @@ from ...tracing.sdk.observation import observe
 from ...tracing.sdk.task_context import active_task
 from ...tracing.traces.trace import Trace
 from ...versions import Prompt
-from ..datasets.dataset import Case
-from ..datasets.goals import OPENING, PERSONA, goal_option, turn_limit
+from ..datasets.dataset import Case, Dataset
+from ..datasets.goals import GOAL, OPENING, PERSONA, goal_option, turn_limit
 from ..runs.trial import Ending, Trial
 
 TIME_LIMIT_SECONDS = 180  # per call
@@ -52,6 +53,16 @@ _MARKERS: dict[Ending, re.Pattern[str]] = {
     "goal_met": re.compile(r"\[\s*goal[ _]met\s*\]|\A\W*goal[ _]met\W*\Z", re.IGNORECASE),
     "gave_up": re.compile(r"\[\s*give[ _]up\s*\]|\A\W*give[ _]up\W*\Z", re.IGNORECASE),
 }
+
+
+def check_goals(data: Dataset, user_model: str | Model | None) -> None:
+    """Raise `CheckreinError` if `user_model` would play no case. Point out goals that an input turns into metadata."""
+    unplayed = sum(not case.goal and goal_option(case.metadata, GOAL) is not None for case in data)
+    hint = "A simulated user plays a case that has a `goal` and no `input`. Put its first message in `opening`."
+    if user_model and not any(case.goal for case in data):
+        raise CheckreinError(f"--user-model has no case to play in {data.name}. {hint}")
+    if unplayed:
+        print_note(f"In {plural(unplayed, 'case')}, `goal` is only metadata. {hint}")
 
 
 class SimulatedUser:

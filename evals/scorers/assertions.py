@@ -109,7 +109,8 @@ class _Checker:
         holds, detail = await self._holds(name.removeprefix("not-"), assertion)
         holds = holds if holds is None else holds != name.startswith("not-")
         wanted = assertion.get("value", assertion.get("threshold"))
-        about = "" if wanted is None or name.endswith("json") else f" {shorten(to_json(wanted), 60)}"
+        shown = f'"{shorten(wanted, 60)}"' if isinstance(wanted, str) else shorten(to_json(wanted), 60)
+        about = "" if wanted is None or name.endswith("json") else f" {shown}"
         reason = f"{name}{about} {'is unknown' if holds is None else 'failed'}" + (f" ({detail})" if detail else "")
         verdict = True if assertion.get("weight") == 0 else holds
         return _Finding(verdict, float(bool(holds)), float(holds is not False), [] if verdict else [reason])

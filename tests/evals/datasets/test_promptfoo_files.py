@@ -79,7 +79,7 @@ def test_every_other_kind_is_refused_by_name_and_nothing_runs(model_server):
         ("assert: [{type: assert-set, assert: [{type: webhook, value: x}]}]", r"webhook \(test 1\)"),
         ("assert: [{type: contains, value: x, transform: output.trim()}]", "contains has 'transform'"),
         ("assert: [{type: equals, value: 'file://check.py'}]", "does not run or fetch file://check.py"),
-        ("assert: [{type: contains, value: '{{absent}}'}]", "contains needs one text"),
+        ("assert: [{type: contains, value: '{{absent}}'}]", "absent}}' of contains is empty"),
         ("assert: [{type: contains, value: '{{env.KEY}}'}]", "checkrein has no `env`"),
         ("assert: [{type: contains, value: '{{q.toUpperCase()}}'}]", "cannot be rendered"),
         ("assert: [{type: contains, value: '{{q.__class__}}'}]", "cannot be rendered"),
@@ -103,12 +103,14 @@ def test_what_would_change_a_result_is_refused(test, message):
         ("prompts: [A]\nscenarios: [{config: []}]", "'scenarios'"),
         ("prompts: [A]\ntests: file://make.py:tests", "does not run or fetch"),
         ("prompts: [A]\ntests: huggingface://datasets/a/b", "does not run or fetch"),
+        ("prompts: [A]\ntests: file://typo.csv", "'_expected' needs two underscores"),
         ("prompts: [A]\ntests: file://loop.yaml", "itself|themselves"),
         ("prompts: [prompt.js]\ntests: [{vars: {q: Hi}}]", "--map input=NAME"),
         ("""prompts: ['[{"role": "user", "content": "{{q}}"}]']\ntests: [{vars: {q: Hi}}]""", "chat messages"),
     ],
 )
 def test_a_configuration_that_needs_promptfoo_is_refused(config, message):
+    Path("typo.csv").write_text("q,_expected\nHi,Hello\n")
     Path("loop.yaml").write_text("- file://loop.yaml")
     with pytest.raises(CheckreinError, match=message):
         cases(config)

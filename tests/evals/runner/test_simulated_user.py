@@ -1,6 +1,7 @@
 """A model plays the user of a case that has a goal."""
 
 import asyncio
+import sys
 from pathlib import Path
 
 import openai
@@ -106,6 +107,19 @@ def test_scorers_and_the_judge_see_the_whole_conversation(user):
     }
 
 
+def test_the_user_talks_to_a_command_that_never_sees_the_goal(user, monkeypatch):
+    monkeypatch.setenv("CHECKREIN_SPAN_WAIT_SECONDS", "0")
+    Path("clerk.py").write_text(
+        "import json, sys\n"
+        "assert 'Get a refund' not in (case := sys.stdin.read())\n"
+        "print('Refunded order 7.' if len(json.loads(case).get('history', [])) == 2 else 'Which order?')"
+    )
+    Path("goals.csv").write_text(f"goal\n{CASE['goal']}\n")
+    checkrein("eval", f"cmd:{sys.executable} clerk.py", "--dataset", "goals.csv", "--run", "r")
+    (trial,) = load_run("r").trials
+    assert (said(trial), trial.ending) == (CONVERSATION, "goal_met")
+
+
 def test_the_users_time_is_not_the_targets(user):
     class SlowUser(ScriptedModel):
         async def complete(self, request):
@@ -144,6 +158,8 @@ def test_what_cannot_work_is_refused_before_any_call(model_server):
         evaluate(lambda message: "", [CASE], user_model="openai:gpt-4o-mini")
     with pytest.raises(CheckreinError, match="item 1: 'max_turns' is 'many'"):
         evaluate(clerk, [CASE | {"max_turns": "many"}], user_model="openai:gpt-4o-mini")
+    with pytest.raises(CheckreinError, match=r"no case to play.*`opening`"):
+        evaluate(clerk, [CASE | {"input": "Hi"}], user_model="openai:gpt-4o-mini")
     assert not model_server.requests and checkrein_json("runs") == []
 
 

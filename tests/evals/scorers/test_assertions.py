@@ -33,6 +33,7 @@ def test_each_case_has_its_own_checks_and_the_reason_names_those_that_failed(bac
         (0, 'not-contains "{{" failed'),
         (0, 'contains "Paris" failed; is-json failed (no JSON)'),
     ]
+    assert """answered 'in paris': contains "Paris" failed;""" in str(run)
     assert results(score_run("r", "assertions")) == results(run)
     checkrein("eval", "textwrap:dedent", "--dataset", "cases.csv", "--floor", "assertions=0.5", status=1)
 
