@@ -83,9 +83,7 @@ def label_items(review: LabelSample, slots: list[SampleSlot]) -> Iterator[LabelI
     as for a failed task. It is also skipped if its text has been deleted.
     """
     rated = population(review, runs_of(review)) if review.runs else {}
-    reads_instructions = (
-        review.kind != "pairs" and review.score in BUILT_IN and BUILT_IN[review.score].reads_instructions
-    )
+    rubric = BUILT_IN.get(review.score)
     for slot in (slot for slot in slots if not slot.by_rule):
         ratings = rated.get(slot.version, {}).get(slot.case, ())
         if trials := next((rating.trials for rating in ratings if rating.trial == slot.trial), None):
@@ -95,7 +93,7 @@ def label_items(review: LabelSample, slots: list[SampleSlot]) -> Iterator[LabelI
         else:
             continue
         if question.request or any(answer.text for answer in answers):
-            shown = [answer if reads_instructions else answer.without_instructions() for answer in answers]
+            shown = [answer.shown_for(rubric, in_pair=review.kind == "pairs") for answer in answers]
             yield LabelItem(
                 slot.id,
                 question,

@@ -23,7 +23,7 @@ from ...tracing.sdk.observation import observe
 from ...tracing.store import SpanWriter, Store
 from ...tracing.store.service import find_trace
 from ...tracing.traces.trace import Trace
-from ..scorers.llm_judge import Judge, JudgedAnswer, JudgedRequest
+from ..scorers.llm_judge import NO_DOCUMENTS, Judge, JudgedAnswer, JudgedRequest
 from .judge_log import JudgeLog, LiveGrade
 
 LOOK_BACK_NS = 86_400 * 10**9
@@ -143,8 +143,10 @@ class _LiveGrader:
             )
         elif trace is None or trace.input is None or names.CONTENT_REMOVED in trace.top.span.attributes:
             reason = "The trace has no text to judge."
+        elif judge.lacks_documents(answer := JudgedAnswer.of(trace.output, trace)):
+            reason = NO_DOCUMENTS
         else:
-            answer, labels = JudgedAnswer.of(trace.output, trace), {"judged_trace": trace_id}
+            labels = {"judged_trace": trace_id}
             with observe("judge", source=trace_id):
                 value, reason, result = await judge.grade(
                     live_question(trace), answer, user=trace.top.facts.get("user"), metadata=labels

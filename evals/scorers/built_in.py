@@ -21,6 +21,7 @@ from ..runs.trial import Trial
 from .assertions import assertions
 from .base import PASS_FAIL, Scorer
 from .json_checks import json_difference, schema_validator
+from .retrieval import mrr, ndcg, recall
 
 # Change a version when that scorer's results change, so that earlier and later runs are not compared by mistake.
 VERSIONS = {"exact": "exact 2", "contains": "contains 2", "numeric": "numeric 2"}
@@ -312,6 +313,9 @@ BUILT_IN: dict[str, Callable[..., Scorer]] = {
     "json_schema": json_schema,
     "json_match": json_match,
     "tool_calls": tool_calls,
+    "recall": recall,
+    "mrr": mrr,
+    "ndcg": ndcg,
     "max_steps": max_steps,
     "max_cost": max_cost,
     "max_latency": max_latency,

@@ -25,13 +25,14 @@ from ...tracing.traces.conversation import ConversationTurn, has_side_purpose, t
 from ...tracing.traces.trace import Trace
 from ...versions import Prompt
 from ...versions.lookup import PromptRef
-from ...versions.rubrics import grade_type, grading_prompt, judging_prompt, load_rubric, wrap_in_tags
+from ...versions.rubrics import Rubric, grade_type, grading_prompt, judging_prompt, load_rubric, wrap_in_tags
 from ..datasets.dataset import Case, digest
 from ..runs.trial import Trial
 from .base import Scorer
 
 TIME_LIMIT_SECONDS = 180  # per call
 NO_VERDICT = "The judge gave no verdict. "  # the prefix of a stored reason, which is matched against this text
+NO_DOCUMENTS = "The trace has no retrieval with the text of its documents, so there is nothing to judge."
 Winner = Literal["baseline", "candidate", "tie"]
 WINNERS: dict[int, Winner] = {-1: "baseline", 0: "tie", 1: "candidate"}  # by the candidate's gain
 _CHOOSE = """There are two answers, A and B. Give no grades: say which one meets the rubric better. Their order means \
@@ -65,6 +66,7 @@ class JudgedAnswer:
     text: str
     steps: str = ""  # the messages, tool calls and tool results that led to it
     instructions: str = ""  # the system prompt
+    documents: str | None = None  # what the task retrieved, or None if that is unknown
 
     @classmethod
     def of(cls, output: Any, trace: Trace | None = None) -> "JudgedAnswer":
@@ -82,7 +84,8 @@ class JudgedAnswer:
             lines.pop()
         if lines == [f"user: {text_of(trace.input)}"]:
             lines.pop()
-        return cls(text, "\n".join(lines), "\n\n".join(message_text(turn.message) for turn in system))
+        instructions = "\n\n".join(message_text(turn.message) for turn in system)
+        return cls(text, "\n".join(lines), instructions, _documents_text(trace))
 
     @classmethod
     def of_trial(cls, trial: Trial) -> "JudgedAnswer":
@@ -104,8 +107,12 @@ class JudgedAnswer:
         has_calls = self.steps not in ("", *said)
         return replace(self, steps="\n".join(said) + calls * has_calls)
 
-    def without_instructions(self) -> "JudgedAnswer":
-        return replace(self, instructions="")
+    def shown_for(self, rubric: Rubric | None, *, in_pair: bool = False) -> "JudgedAnswer":
+        """Return the part of the answer that is graded by `rubric`. Two answers in a pair never show instructions."""
+        if rubric and rubric.grades_documents:
+            return JudgedAnswer(self.documents or "")
+        reads_instructions = rubric and rubric.reads_instructions and not in_pair
+        return JudgedAnswer(self.text, self.steps, self.instructions if reads_instructions else "")
 
 
 # The title and fields are sent to the model as its output schema. A docstring would be sent too.
@@ -182,6 +189,10 @@ class Judge:
         self.model = self._grader.models_for(grading)[0]
         self.identity = f"{self.model.provider}:{self.model.name} {to_json(grading.params)}"
 
+    def lacks_documents(self, answer: JudgedAnswer) -> bool:
+        """Return whether the rubric grades documents, and those of `answer` are unknown. It then gets no grade."""
+        return self.rubric.grades_documents and answer.documents is None
+
     async def grade(
         self, question: JudgedRequest, answer: JudgedAnswer, **labels: Any
     ) -> tuple[int | None, str, Result]:
@@ -190,15 +201,17 @@ class Judge:
         `grade` is None if the judge failed. `result` is the `Result` of running the judge as an agent. The keyword
         arguments, `user` and `metadata`, are recorded on the judge's trace.
         """
-        shown = answer if self.rubric.reads_instructions else answer.without_instructions()
-        result = await self._grader.arun(judge_input(question, {"": shown}), **labels)
+        result = await self._grader.arun(judge_input(question, {"": answer.shown_for(self.rubric)}), **labels)
         return result.output.grade if result.status == "completed" else None, _reason(result), result
 
     async def choose(
         self, question: JudgedRequest, baseline: JudgedAnswer, candidate: JudgedAnswer, **labels: Any
     ) -> PairVerdict:
         """Ask which answer is better, in both orders. Identical answers tie without a model call."""
-        answers = {"baseline": baseline.without_instructions(), "candidate": candidate.without_instructions()}
+        if self.lacks_documents(baseline) or self.lacks_documents(candidate):
+            return PairVerdict((None, None), (NO_DOCUMENTS, NO_DOCUMENTS), 0.0, asked=False)
+        sides = {"baseline": baseline, "candidate": candidate}
+        answers = {side: answer.shown_for(self.rubric, in_pair=True) for side, answer in sides.items()}
         if answers["baseline"] == answers["candidate"]:
             return PairVerdict.by_rule("tie", "The answers and their steps are the same.")
 
@@ -235,6 +248,8 @@ def judge(rubric: PromptRef, *, model: str | Model | None = None, params: Mappin
         if trial.input is None and output is None:
             return None, "The trial has no text to judge."
         answer = JudgedAnswer.of(output, trace).with_conversation(trial)
+        if grader.lacks_documents(answer):
+            return None, NO_DOCUMENTS
         value, reason, _ = await grader.grade(JudgedRequest.of_trial(trial), answer, user=case.user)
         return value, reason
 
@@ -310,6 +325,14 @@ def judge_input(question: JudgedRequest, answers: dict[str, JudgedAnswer]) -> st
         before = {f"instructions{suffix}": answer.instructions, f"steps{suffix}": answer.steps}
         parts |= {name: text for name, text in before.items() if text} | {f"answer{suffix}": answer.text}
     return wrap_in_tags(parts)
+
+
+def _documents_text(trace: Trace) -> str | None:
+    """Return the documents that a task retrieved as a numbered list, or None if any text was not recorded."""
+    if (documents := trace.documents) is None or any(document.text is None for document in documents):
+        return None
+    listed = (f"Document {number}:\n{document.text}" for number, document in enumerate(documents, 1))
+    return "\n\n".join(listed) or "No document was found."
 
 
 def _is_side_call(turn: ConversationTurn, trace: Trace) -> bool:
