@@ -39,6 +39,7 @@ nav:
       - guides/find-a-regression.md
       - guides/evaluate-a-rag-agent.md
       - guides/calibrate-a-judge.md
+      - guides/simulate-a-user.md
       - guides/shadow-a-version.md
       - guides/run-a-canary.md
       - guides/build-an-agent.md
@@ -61,6 +62,7 @@ nav:
       - Evaluation:
           - reference/prompts.md
           - reference/datasets.md
+      - reference/assertions.md
           - reference/evaluation.md
           - reference/programs.md
           - reference/gates.md

@@ -170,7 +170,8 @@ def _case(table: Table, row: Row) -> Case:
         given, expected = turns[0].input, turns[-1].expected if expected is None else expected
     goal = take_goal(table, row, metadata) if given is None else None
     if given is None and goal is None:
-        raise table.error(row, "the case has no 'input'. Fill it in, or remove the row.")
+        lacking = "'input' or 'goal'" if table.has(GOAL) else "'input'"
+        raise table.error(row, f"the case has no {lacking}. Fill it in, or remove the row.")
     id, user = label(cells.get("id")) or "", label(cells.get("user"))
     return Case(id, given, expected, variables, user, metadata, turns, goal)
 

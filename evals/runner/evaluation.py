@@ -33,6 +33,7 @@ from .request_overrides import UntestedError
 from .reuse import check_reuse, record_reuse_key, reuse_or_offer
 from .scheduler import JobLimits, check_positive
 from .session import EvalSession, RunEstimate
+from .simulated_user import check_goals
 from .target import TargetRef, VersionSpec, every_version
 from .trial_runner import Setup, TrialRunner
 from .trial_writer import OpenRun, close_runs, open_runs, run_spec
@@ -120,6 +121,7 @@ def evaluate(
     limits, data = JobLimits(concurrency, rpm, max_cost), load_dataset(dataset, mapping)
     chosen = scorers_for(data, scorers)
     check_cases(chosen, data.cases)
+    check_goals(data, user_model)
     runner = (IsolatedRunner if rev or python else TrialRunner)(
         target, chosen, setup=setup, allow=allow, stand_ins=stand_ins, timeout=timeout, user_model=user_model
     )

@@ -17,7 +17,7 @@ from ...core.backend import use
 from ...core.display import count, dollars, plural, shorten
 from ...core.errors import CheckreinError, NotFoundError, format_validation_error
 from ...core.files import read_text, write_text
-from ...core.jsontext import to_json
+from ...core.jsontext import to_json, to_text
 from ...core.migrations import FORMAT_VERSION, KNOWN_FORMATS
 from ..reports.blocks import Grid, Paragraph, Report
 from ..reports.figures import cost_text, score_text
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 FILE_MARKER = "checkrein_run"
 ERRORS_SHOWN = 3
+FAILED_CASES_SHOWN = 10
 HIGHEST_K_SHOWN = 8
 ENDINGS = {"goal_met": "met the goal", "gave_up": "gave up", "turn_limit": "ran out of turns"}
 
@@ -280,6 +281,7 @@ def run_report(run: Run) -> Report:
         *_user_lines(run),
         *_error_lines(run),
         *_unscored_lines(run),
+        *_assertion_lines(run),
     ]:
         report.append(Paragraph("\n".join(lines)))
     if notes := [*stopping_notes(run.sampling, len(run.skipped), len(run.cases)), *reuse_notes(info, run.trials)]:
@@ -332,6 +334,17 @@ def _error_lines(run: Run) -> list[str]:
     if rest := sum(number for _, number in errors.most_common()[ERRORS_SHOWN:]):
         lines.append(f"{plural(rest, 'more trial')} did not complete, for other reasons.")
     return lines
+
+
+def _assertion_lines(run: Run) -> list[str]:
+    failed = {t.case: t for t in run.trials if t.score("assertions") == 0 and "assertions" in t.reasons}
+    lines = [
+        f"Case {shorten(trial.case, 40)} answered {shorten(to_text(trial.output), 80)!r}: "
+        + shorten(trial.reasons["assertions"], 200)
+        for trial in list(failed.values())[:FAILED_CASES_SHOWN]
+    ]
+    rest = len(failed) - len(lines)
+    return lines + [f"Assertions failed in {plural(rest, 'more case')}. The dashboard has every trial."] * bool(rest)
 
 
 def _unscored_lines(run: Run) -> list[str]:

@@ -22,22 +22,32 @@ FILES = CHECKOUT / "tests" / "docs" / "project"
 
 
 def respond(request):
-    """Answer as the shop's agent, its judge, its embedding model or its alert webhook, whichever is asked."""
+    """Answer as the shop's agent, its customer, judge, embedding model or alert webhook, whichever is asked."""
     if "messages" not in request:
         return by_words(request) if "input" in request else Raw(200, {})
     messages = request["messages"]
     instructions = str(messages[0]["content"])
     if str(messages[-1]["content"]).startswith("<request "):
         return _judge(instructions, parts(request))
+    if "[GOAL MET]" in instructions:
+        return _customer(instructions, messages[-1]["content"])
     if "Find faults" in instructions:
         return "APPROVED"
     question = next(str(message["content"]) for message in reversed(messages) if message["role"] == "user")
     order = re.search(r"order (\d+)", question)
     if order and request.get("tools") and messages[-1]["role"] == "user":
         return calls(("refund" if "Refund" in question else "get_order", {"order_id": order[1]}))
+    if "parcel" in question:
+        return "What is its order number?"
     if "return" in question:
         return "Returns end after 30 days." if "30 days" in instructions else "Yes, at any time."
     return "I have refunded your order." if "Refund" in question else "Your order has shipped."
+
+
+def _customer(instructions, heard):
+    if "order 1042" not in instructions:
+        return "[GIVE UP]"
+    return "[GOAL MET]" if "shipped" in heard else "It is order 1042." if "number" in heard else "Where is my parcel?"
 
 
 def _judge(instructions, material):
