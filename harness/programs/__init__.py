@@ -9,6 +9,7 @@
 | `loopback`      | The server on which the next two are mounted, each at a secret path.              |
 | `recorder`      | The proxy that passes a command's model calls through the HTTP hooks' handlers.   |
 | `span_receiver` | The OTLP endpoint, which adds a program's own spans to the task's trace.          |
+| `tool_spans`    | Builds the spans of a command's tool calls from its model calls.                  |
 | `errors`        | `ProgramError`, whose message is taken from what a failed program wrote.          |
 | `loading`       | `load_program`, which reads `cmd:COMMAND` or a URL.                               |
 

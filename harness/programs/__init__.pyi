@@ -2,6 +2,7 @@ from .base import (
     DEFAULT_TIMEOUT_SECONDS,
     ProgramTarget,
     has_ignored_prompt,
+    has_unknown_steps,
     program_requests,
     prompt_fields,
 )
@@ -18,6 +19,7 @@ __all__ = [
     "ProgramError",
     "ProgramTarget",
     "has_ignored_prompt",
+    "has_unknown_steps",
     "load_program",
     "program_requests",
     "prompt_fields",

@@ -95,6 +95,12 @@ def program_requests(trace: Trace) -> list[TraceSpan]:
     return sorted((span for span in requests if names.PROGRAM in span.span.attributes), key=lambda s: s.span.start_ns)
 
 
+def has_unknown_steps(trace: Trace) -> bool:
+    """Return whether `trace` is of a program, and has none of that program's spans or model calls."""
+    requests = program_requests(trace)
+    return bool(requests) and len(trace.spans) == 1 + len(requests)
+
+
 def has_ignored_prompt(trace: Trace) -> bool:
     """Return whether `trace` shows that a program did not send its `prompt` to a model.
 

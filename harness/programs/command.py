@@ -20,6 +20,7 @@ from .loopback import mounted
 from .process import CommandProcess
 from .recorder import ProviderProxy, provider_urls
 from .span_receiver import deliver_to, moved_under, receive_otlp
+from .tool_spans import add_tool_spans
 
 BASE_URL_HINT = "A command must call its model at a base URL that it is given, such as OPENAI_BASE_URL."
 
@@ -57,6 +58,7 @@ class CommandTarget(ProgramTarget):
     async def _exchange(self, body: bytes, parent: otel.SpanContext) -> str:
         task, process = active_task(), CommandProcess()
         assert task is not None
+        first = len(task.collected or ())
         ids = f"{parent.trace_id:032x}", f"{parent.span_id:016x}"
         receiver = functools.partial(receive_otlp, lambda batch: deliver_to(task, moved_under(batch, *ids)))
         proxy = ProviderProxy(self._provider_urls, current_mode().kind == "replay", process.stop)
@@ -72,6 +74,7 @@ class CommandTarget(ProgramTarget):
                 ) from error
             finally:
                 proxy.close()
+                add_tool_spans(task, ids[1], first)
         return output.decode("utf-8-sig", errors="replace").rstrip("\r\n")
 
     def _environment(self, proxy_url: str, receiver_url: str) -> dict[str, str]:

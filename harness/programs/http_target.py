@@ -26,7 +26,7 @@ from ...core.terminal import print_note
 from ...core.workspace import current_workspace
 from ...tracing import names
 from ...tracing.ingest import DecodedBatch
-from ...tracing.sdk.delivery import from_sdk, to_sdk
+from ...tracing.sdk.delivery import from_sdk, span_outbox, to_sdk
 from ...tracing.sdk.observation import Observation
 from ...tracing.sdk.task_context import ActiveTask, active_task
 from ...tracing.span import Span
@@ -81,6 +81,8 @@ class HttpTarget(ProgramTarget):
     async def _wait_for_spans(self, observation: Observation, request: Span) -> None:
         seconds = current_workspace().settings.span_wait_seconds
         deadline, at_reply = time.monotonic() + seconds, None
+        # Without the task's own span, the store would take the service's spans for production traffic.
+        await call_nonblocking(span_outbox(current_backend()).flush)
         while True:
             stored = await call_nonblocking(_stored_spans, request.trace_id)
             known = {span.span_id: span for span in from_sdk(list(observation.spans))}

@@ -251,6 +251,18 @@ def test_other_commands_refuse_a_program():
     assert "Only `eval` and `blame` take" in checkrein("run", "cmd:cat", "Hi", status=2).stderr
 
 
+def test_scorers_see_the_tool_calls_of_a_command_that_sends_no_spans(model_server):
+    model_server.script = [calls(("get_order", {"id": 7})), calls(("refund", {})), "Refunded."]
+
+    trial = only_trial(
+        command(WITH_TOOLS), {"input": "Hi", "expected": ["get_order", "refund"]}, scorers="tool_calls=exact"
+    )
+
+    steps = load_trace(trial.trace_id).steps
+    assert trial.scores == {"tool_calls": 1} and len(steps) == 5
+    assert (steps[1].name, steps[1].arguments, steps[1].result) == ("get_order", {"id": 7}, "done")
+
+
 def test_a_replay_waits_for_allow_and_calls_no_provider(backend, model_server, monkeypatch):
     model_server.script = [calls(("refund", {})), "Refunded."]
     target = command(WITH_TOOLS + 'print(os.environ["OPENAI_API_KEY"], post(os.environ["OPENAI_BASE_URL"], {}).status)')

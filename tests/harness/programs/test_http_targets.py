@@ -69,6 +69,12 @@ def test_the_case_is_the_body_and_the_reply_is_the_answer(agent, monkeypatch, ca
     assert "its cost and its steps are unknown" in capsys.readouterr().err
 
 
+def test_the_steps_of_a_service_that_sends_no_spans_get_no_score(agent):
+    scorers = ["completed", "tool_calls", "max_steps=3"]
+    (trial,) = evaluate(agent.url, [{"input": "Hi", "expected": []}], scorers=scorers).trials
+    assert (trial.score("completed"), trial.score("tool_calls"), trial.score("max_steps")) == (1, None, None)
+
+
 def test_an_error_a_dropped_connection_a_flood_or_a_hang_fails_only_its_own_trial(agent):
     released = threading.Event()
     answers = {

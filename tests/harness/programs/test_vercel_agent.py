@@ -70,7 +70,7 @@ def test_each_call_counts_once_beside_the_agents_own_spans(provider, version, cl
     assert (trial.output, trial.cost_usd) == (ANSWER, pytest.approx(3 * DOLLARS[client]))
     assert (trace.tokens("input_tokens"), trace.tokens("output_tokens")) == (3 * INPUT, 3 * OUTPUT)
     assert [call.name for call in trace.tool_calls] == TOOLS
-    assert [step.call for step in trace.steps] == ["model", "tool", "model", "tool", "model"]
+    assert [span.call for span in trace.shown_spans if span.call] == ["model", "tool", "model", "tool", "model"]
 
     replayed = replay(trace, target, allow=TOOLS)
     assert (replayed.diverged_at, replayed.output, replayed.trace.cost_usd) == (None, ANSWER, 0)
