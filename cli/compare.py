@@ -195,7 +195,9 @@ def runs(
         if as_json:
             print_json({"deleted": name})
     else:
-        print_result(load_run(name), as_json)
+        print_result(run := load_run(name), as_json)
+        if run.info.code and run.info.code.packages and not as_json:
+            show("", f"Packages: {run.info.code.package_list}")
 
 
 def compare(
@@ -239,10 +241,12 @@ def _list_runs(as_json: bool) -> None:
                 run.info.name,
                 f"{datetime.fromtimestamp(run.info.created_ns / 1e9):%Y-%m-%d %H:%M}",
                 run.info.version or "-",
+                (run.info.code and run.info.code.label) or "-",
                 count(run.cases),
                 count(run.trials),
                 ", ".join(run.info.scores),
             )
             for run in listed
         ]
-        show_table(["run", "created", "version", "cases", "trials", "scores"], rows, numbers=["cases", "trials"])
+        headers = ["run", "created", "version", "commit", "cases", "trials", "scores"]
+        show_table(headers, rows, numbers=["cases", "trials"])

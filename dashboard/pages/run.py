@@ -7,7 +7,7 @@ from ...evals.reports.figures import cost_text, score_text
 from ...evals.runs.run import stored_runs
 from ...evals.runs.trial import Trial
 from .. import view
-from ..elements import badge, heading, link, page_header, pager, primary_score, table
+from ..elements import badge, heading, link, page_header, pager, primary_score, table, text_block
 from ..markup import Content, Html, show, tag
 
 PAGE_SIZE = 25
@@ -32,6 +32,8 @@ def draw() -> None:
         table(headers, rows, numbers=headers[2:]),
         pager(len(trials), PAGE_SIZE, start),
     )
+    if (code := run.info.code) and code.packages:
+        show(heading("Packages", "Installed where the target ran."), text_block(code.package_list, folded=True))
 
 
 def _report_part(part: Paragraph | Grid) -> Html:

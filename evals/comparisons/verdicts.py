@@ -184,20 +184,21 @@ def score_sample(pairing: Pairing, name: str) -> PairedSample:
 def cost_and_latency_samples(pairing: Pairing) -> list[PairedSample]:
     """Return the paired costs and the paired latencies, each only if either run recorded any.
 
-    A reused trial has no latency, so the latencies leave out each case that either run reused whole.
+    A reused trial has no latency, and a warm-up's includes what a process does only once. So the latencies leave out
+    each case for which either run has only such trials.
     """
     trials = pairing.baseline.trials + pairing.candidate.trials
     samples = []
     if any(trial.cost_usd is not None or trial.cost_notes for trial in trials):
         samples.append(PairedSample("cost", "cost", _read(pairing.pairs, _costs), sampling=pairing.sampling))
-    timed = [pair for pair in pairing.pairs if not (_is_reused(pair.baseline) or _is_reused(pair.candidate))]
+    timed = [pair for pair in pairing.pairs if not (_is_untimed(pair.baseline) or _is_untimed(pair.candidate))]
     if (timed or not pairing.pairs) and any(trial.latency_ms is not None for trial in trials):
         samples.append(PairedSample("latency", "latency", _read(timed, _latencies), sampling=pairing.sampling))
     return samples
 
 
-def _is_reused(trials: list[Trial]) -> bool:
-    return bool(trials) and all(trial.reused_from for trial in trials)
+def _is_untimed(trials: list[Trial]) -> bool:
+    return bool(trials) and all(trial.reused_from or trial.warm_up for trial in trials)
 
 
 def _read(pairs: list[Pair], read: Callable[[list[Trial]], Values]) -> dict[str, tuple[Values, Values]]:
@@ -210,7 +211,8 @@ def _costs(trials: list[Trial]) -> Values:
 
 
 def _latencies(trials: list[Trial]) -> Values:
-    times = (None if trial.outcome == "missing" else trial.latency_ms for trial in trials if not trial.reused_from)
+    timed = (trial for trial in trials if not _is_untimed([trial]))
+    times = (None if trial.outcome == "missing" else trial.latency_ms for trial in timed)
     return [None if time is None else max(time, LATENCY_FLOOR_MS) for time in times]
 
 
