@@ -242,7 +242,7 @@ def _list_runs(as_json: bool) -> None:
                 f"{datetime.fromtimestamp(run.info.created_ns / 1e9):%Y-%m-%d %H:%M}",
                 run.info.version or "-",
                 (run.info.code and run.info.code.label) or "-",
-                count(run.cases),
+                count(run.cases) + " (stopped early)" * run.info.stopped_early,
                 count(run.trials),
                 ", ".join(run.info.scores),
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -57,9 +58,7 @@ class Pairing:
 
     @property
     def sampling(self) -> Sampling:
-        """How the number of pairs came about. If either run's results could stop it, every interval must allow that."""
-        both = self.baseline.sampling, self.candidate.sampling
-        return "stopped" if "stopped" in both else "complete" if "complete" in both else "fixed"
+        return joint_sampling([self.baseline, self.candidate])
 
     def left_out(self, score: str) -> LeftOut:
         shared = [pair for pair in self.pairs if pair.baseline and pair.candidate]
@@ -83,6 +82,12 @@ class Pairing:
         ]
         cases = len(self.pairs) + len(self.changed)
         return round((sum(lacking) + len(self.changed)) / cases, 12) if cases else 1
+
+
+def joint_sampling(runs: Iterable[Run]) -> Sampling:
+    """Say how the number of shared cases came about. If any run could stop early, every interval must allow for it."""
+    kinds = {run.sampling for run in runs}
+    return "stopped" if "stopped" in kinds else "complete" if "complete" in kinds else "fixed"
 
 
 def _is_unfinished(pair: Pair) -> bool:

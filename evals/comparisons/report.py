@@ -48,7 +48,7 @@ def caveats(comparison: ComparisonResult) -> list[str]:
     primary, runs = comparison.metrics[0], (comparison.baseline, comparison.candidate)
     notes = [
         *stopping_notes(comparison.sampling, len(comparison.skipped), len(runs[0].cases | runs[1].cases)),
-        *(note for run in runs for note in reuse_notes(run.info, run.trials)),
+        *(note for run in runs for note in reuse_notes(run.info, run.counted_trials)),
         *_code_notes(comparison),
         *_scorer_notes(comparison),
         *_left_out_notes(comparison),

@@ -16,7 +16,8 @@ from ..reports.figures import p_text
 from ..reports.reported import Reported
 from ..scorers.llm_judge import gain_of
 from ..statistics.agreement import Kappa, corrected_mean, kappa, length_slope
-from ..statistics.estimates import ALPHA, Verdict, verdict
+from ..statistics.early_stopping import Sampling, estimate_for, t_sequence
+from ..statistics.estimates import ALPHA, Estimate, Verdict, verdict
 from ..tables import Source
 from .labels import grade_names
 from .pairwise import SHOWN_CASES, TONES, PositionBias, position_bias
@@ -208,13 +209,15 @@ def _corrections(ratings: Ratings) -> tuple[list[CorrectedMean], CorrectedMean |
     """
     versions = {version: [_case(cases[case]) for case in sorted(cases)] for version, cases in ratings.versions.items()}
     if ratings.pairwise:
-        return [], _corrected("wins less losses", versions[PAIRS], (0, 1), is_difference=True)
-    estimates = [_corrected(version, cases, ratings.scale) for version, cases in versions.items()]
+        return [], _corrected("wins less losses", versions[PAIRS], (0, 1), ratings.sampling, is_difference=True)
+    estimates = [_corrected(version, cases, ratings.scale, ratings.sampling) for version, cases in versions.items()]
     if len(versions) < 2:
         return estimates, None
     gains = [_gain(old, new) for old, new in zip(*versions.values(), strict=True)]
     width = ratings.scale[1] - ratings.scale[0]
-    return estimates, _corrected(" less ".join(reversed(versions)), gains, (0, width), is_difference=True)
+    return estimates, _corrected(
+        " less ".join(reversed(versions)), gains, (0, width), ratings.sampling, is_difference=True
+    )
 
 
 def _case(trials: list[JudgeRating]) -> _CaseScores:
@@ -228,7 +231,7 @@ def _gain(old: _CaseScores, new: _CaseScores) -> _CaseScores:
 
 
 def _corrected(
-    name: str, cases: list[_CaseScores], scale: tuple[int, int], is_difference: bool = False
+    name: str, cases: list[_CaseScores], scale: tuple[int, int], sampling: Sampling, is_difference: bool = False
 ) -> CorrectedMean:
     low, width = scale[0], scale[1] - scale[0]
     both = [((h - low) / width, (j - low) / width) for _, j, h in cases if j is not None and h is not None]
@@ -236,7 +239,12 @@ def _corrected(
     if len(both) < 2:
         return CorrectedMean(*known, verdict="inconclusive" if is_difference else None)
     others = [(mean - low) / width for mean, _, human in cases if human is None]
-    found = corrected_mean([human for human, _ in both], [judge for _, judge in both], others)
+
+    def at_level(alpha: float) -> Estimate:
+        fixed = corrected_mean([human for human, _ in both], [judge for _, judge in both], others, alpha)
+        return t_sequence(fixed, len(both), alpha) if sampling == "stopped" else fixed
+
+    found = estimate_for(sampling, at_level)
     floor = -1 if is_difference else 0
     value, least, most = (low + width * min(max(each, floor), 1) for each in (found.value, found.low, found.high))
     if not is_difference:

@@ -9,7 +9,9 @@ from ...core.display import plural, shorten
 from ...core.errors import CheckreinError
 from ...core.jsontext import to_text
 from ...versions.rubrics import MAX_GRADES
+from ..comparisons.pairing import joint_sampling
 from ..scorers.llm_judge import WINNERS, PairVerdict
+from ..statistics.early_stopping import Sampling
 from ..tables import Row, Source, Table, is_missing, label, listed
 from .labels import read_gain, read_grade, table_with
 from .sample_log import SampleLog
@@ -27,6 +29,7 @@ class Ratings:
     pairwise: bool
     versions: Population  # at most one rating per case has a label
     notes: list[str] = field(default_factory=list)
+    sampling: Sampling = "fixed"
 
 
 def sample_ratings(sample: str, score: str | None = None) -> Ratings:
@@ -36,7 +39,8 @@ def sample_ratings(sample: str, score: str | None = None) -> Ratings:
     judge against the same labels.
     """
     review, slots = use(SampleLog).load(sample)
-    rated = population(replace(review, score=score or review.score), runs_of(review))
+    runs = runs_of(review)
+    rated = population(replace(review, score=score or review.score), runs)
     values = {rating.judge for cases in rated.values() for ratings in cases.values() for rating in ratings}
     if not values:
         raise CheckreinError(
@@ -62,7 +66,7 @@ def sample_ratings(sample: str, score: str | None = None) -> Ratings:
             f"Skipped in the sample: {plural(skipped, 'item')}. If they were the hard ones, agreement is overstated."
         )
     name = f"{score or review.score} on {' and '.join(review.runs) or 'live traces'}"
-    return Ratings(name, review.scale, review.kind == "pairs", rated, notes)
+    return Ratings(name, review.scale, review.kind == "pairs", rated, notes, joint_sampling(runs))
 
 
 def table_ratings(source: Source, mapping: Mapping[str, str]) -> Ratings:

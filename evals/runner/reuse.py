@@ -6,6 +6,7 @@ pruning the trace removes the text of the copy too.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ...core.backend import use
 from ...core.display import plural
@@ -58,9 +59,10 @@ def record_reuse_key(
     labels = [
         (v.prompt.ref, sorted(v.labels)) for v in use(PromptRegistry).versions() if v.labels and v.prompt.name != tested
     ]
+    target = None if ":" in runner.target.spec else _identity(runner.target.target)  # a name stands for its files
     key = digest(
         [
-            [runner.target.spec, _identity(runner.target.target), run.info.code and run.info.code.folder],
+            [runner.target.spec, target, run.info.code and run.info.code.folder],
             [run.bound.settings, version.model_name, version.params, labels],  # the target may fetch any other prompt
             [_identity(setup), {tool: _identity(code) for tool, code in stand_ins.items()}],
             [sorted([allow] if isinstance(allow, str) else allow), runner.timeout, run.info.simulated_user],
@@ -100,8 +102,9 @@ def reuse_or_offer(run: OpenRun, runner: TrialRunner, reuse: bool) -> None:
 def _identity(code: object) -> object:
     """Describe code that was given as an object. One program can build several such objects from the same files."""
     if isinstance(code, Agent):
-        agents, no_prompt = (code, *code.agents_within()), Prompt(code.name, "inline", "")
-        return [(each.name, code_digest(each), [*each.tools_for(no_prompt)]) for each in agents]  # type: ignore[arg-type]
+        agents: list[Any] = [code, *code.agents_within()]
+        tools = [tool for agent in agents for tool in agent.tools_for(Prompt(agent.name, "inline", "")).values()]
+        return [*map(code_digest, agents), *((tool.name, code_digest(tool.function)) for tool in tools)]
     return code_digest(code) if callable(code) else code if isinstance(code, str) else None
 
 

@@ -70,7 +70,7 @@ def length_slope(judge: ArrayLike, human: ArrayLike, log_length: ArrayLike) -> E
     return t_estimate(float(slopes[2]), float(np.sqrt(np.sum(errors**2))), scores.size - 2)
 
 
-def corrected_mean(human: ArrayLike, judge: ArrayLike, judge_only: ArrayLike) -> Estimate:
+def corrected_mean(human: ArrayLike, judge: ArrayLike, judge_only: ArrayLike, alpha: float = ALPHA) -> Estimate:
     """Estimate the mean human score of all items, by prediction-powered inference with power tuning (PPI++).
 
     `human` and `judge` are the scores of two or more items that were drawn at random, and `judge_only` the judge's
@@ -85,4 +85,4 @@ def corrected_mean(human: ArrayLike, judge: ArrayLike, judge_only: ArrayLike) ->
         mean, variance = weight * u.mean(), weight**2 * u.var(ddof=1) / u.size
     residuals = y - weight * f
     variance += (np.sum((residuals - residuals.mean()) ** 2) + 1) / (n * (n - 1))
-    return t_estimate(float(residuals.mean() + mean), float(np.sqrt(variance)), n)
+    return t_estimate(float(residuals.mean() + mean), float(np.sqrt(variance)), n, alpha)

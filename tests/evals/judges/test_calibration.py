@@ -68,6 +68,19 @@ def test_a_sample_is_blind_and_is_labelled_item_by_item(backend):
         save_label("check", first.id, 6)
 
 
+def test_the_corrected_figures_of_a_stopped_run_allow_for_the_stop():
+    graded("old", [0, 1] * 10)
+    graded("new", [1] * 20)
+    draw_sample("check", ["old", "new"], size=20, seed=5)
+    while item := next_item("check"):
+        save_label("check", item.id, "pass")
+    fixed = calibrate("check").difference
+
+    use(RunLog).update(replace(use(RunLog).load("new")[0], until_decided=True, stopped_early=True))
+
+    assert calibrate("check").difference.high > 1.5 * fixed.high > 0
+
+
 def test_failures_need_no_label_and_count_only_up_to_where_labelling_has_reached():
     graded("run", [0, 1] * 50, outcome=["failed", "completed"] * 50)
     draw_sample("check", ["run"], size=100, seed=2)

@@ -1,4 +1,6 @@
 import json
+import shlex
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from checkrein.tracing.store import Store
 from checkrein.versions import PromptRegistry
 from support.in_process import checkrein, checkrein_json
 from support.model_server import failure
+from support.repositories import commit, write
 
 OLD, NEW, NEWER = (Prompt("p", f"{n}.0.0", text, "gpt-4o-mini") for n, text in enumerate(["no", "yes", "yes "]))
 
@@ -62,7 +65,7 @@ def test_a_second_candidate_costs_no_baseline_call_and_nothing_counts_twice(back
     assert (old.cost.total_usd, old.cost.reused_usd) == (0, first.cost.total_usd)
     assert old.cost.per_trial_usd == first.cost.per_trial_usd > 0
     spent = sum(load_run(listing.info.name).cost.total_usd for listing in use(RunLog).runs())
-    billed = use(Store).cost_groups(CostQuery(by=["model"], filter=Filter(purposes=["eval"])))
+    billed = use(Store).cost_groups(CostQuery(by=["model"], filter=Filter(where={"purpose": ["eval"]})))
     assert spent == pytest.approx(sum(group.cost_usd for group in billed))
 
 
@@ -98,7 +101,8 @@ def test_a_failure_is_reused_and_a_missing_result_is_not(calls, model_server):
     model_server.respond = lambda request: errors.get(request["messages"][-1]["content"]) or answer(request)
     first, _ = run(NEW)
     assert [trial.outcome for trial in first.trials[:2]] == ["failed", "missing"]
-    errors.clear(), calls()
+    errors.clear()
+    calls()
 
     old, _ = run(reuse=True)
     assert calls()["no"] == 1 and [trial.outcome for trial in old.trials[:2]] == ["failed", "completed"]
@@ -114,6 +118,7 @@ def relabel():
     use(PromptRegistry).label("other@1.0.0", "production")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "options", "reason"),
     [
@@ -188,24 +193,44 @@ def test_the_command_reuses_across_an_edited_candidate_and_a_longer_dataset(call
         "prompt-2.md",
     ]
 
-    def write(candidate, count):
+    def edit(candidate, count):
         Path("cases.json").write_text(json.dumps(cases(count)))
         for number, text in enumerate(["no", candidate], 1):
             Path(f"prompt-{number}.md").write_text(f"---\nname: p\nmodel: gpt-4o-mini\n---\n{text}")
 
-    write("maybe", 4)
+    edit("maybe", 4)
     checkrein(*command)
-    write("yes", 5), calls()
+    edit("yes", 5)
+    calls()
     assert checkrein_json(*command, "--reuse")["reused"]["baseline"]["trials"] == 4
     assert calls() == {"no": 1, "yes": 5}
     assert "Latency is never" in checkrein(*command, "--reuse", "--max-latency-ratio", 2, status=2).stderr
 
 
-def test_what_cannot_be_reused_is_refused_before_any_call(calls):
+def test_what_cannot_be_reused_is_refused_before_any_call(calls, model_server):
     earlier, _ = run(NEW, cases(1))
     calls()
     with pytest.raises(CheckreinError, match="Latency is never reused"):
         run(scorers="max_latency=5", reuse=True)
     with pytest.raises(CheckreinError, match="already costs no baseline call"):
         run(baseline=earlier, reuse=True)
-    assert not calls()
+    with pytest.raises(CheckreinError, match="behind an HTTP address"):
+        evaluate(model_server.url, cases(1), reuse=True)
+    assert not model_server.requests
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["agent.py:answer", f"cmd:{shlex.quote(sys.executable)} -S agent.py"])
+def test_a_revision_is_reused_and_stopped_while_the_working_tree_changes(monkeypatch, target):
+    monkeypatch.setenv("CHECKREIN_SPAN_WAIT_SECONDS", "0")
+
+    def agent(word):
+        return {"agent.py": f"def answer(text): return {word!r}\nif __name__ == '__main__': print({word!r})"}
+
+    commit(agent("yes"))
+    options = {"rev": ["main", "."], "until_decided": True, "concurrency": 1, "reuse": True}
+    for word, from_earlier in (("no", 0), ("never", 9)):
+        write(agent(word))
+        old, new = evaluate(target, cases(30), **options)
+        found = compare(old, new)
+        assert (found.verdict, found.cases, reused(old)) == ("worse", 9, from_earlier)

@@ -52,6 +52,7 @@ def test_a_run_stops_in_either_direction_and_the_rest_is_not_missing(backend, ca
     assert "No result yet" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "scenario",
     [
@@ -177,6 +178,7 @@ def test_a_stopped_baseline_limits_a_later_candidate_to_its_cases(capsys):
     assert compare(old, later).gate().outcome == "undecided"
 
 
+@pytest.mark.slow
 def test_the_command_its_files_and_the_pages_agree():
     Path("agent.py").write_text(
         "from checkrein.harness import get_prompt\ndef answer(q): return get_prompt('p').template"
