@@ -284,7 +284,10 @@ def run_report(run: Run) -> Report:
         *_assertion_lines(run),
     ]:
         report.append(Paragraph("\n".join(lines)))
-    if notes := [*stopping_notes(run.sampling, len(run.skipped), len(run.cases)), *reuse_notes(info, run.trials)]:
+    if notes := [
+        *stopping_notes(run.sampling, len(run.skipped), len(run.cases)),
+        *reuse_notes(info, run.counted_trials),
+    ]:
         report.append(Paragraph("\n".join(notes), "note"))
     return report
 
