@@ -1,7 +1,8 @@
-"""Finding which part of a change between two versions made cases worse.
+"""Finding which commit, or which part of a change between two versions, made cases worse.
 
-Start at `analysis.blame`. `parts` splits the change into edits that can be reverted one by one, `search` decides which
-to revert and tests the results, and `findings` reports them.
+Start at `analysis.blame`. `parts` splits a change of prompt into edits that can be reverted one by one, and `search`
+decides which to revert and tests the results. For two revisions, `commit_search` first finds the commit, and `commits`
+splits that into parts. `variants` runs the trials of both searches, and `findings` reports the result.
 """
 
 import lazy_loader

@@ -2,35 +2,41 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+import shlex
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from ...core.backend import current_backend, use
 from ...core.concurrency import run_on_persistent_loop, run_sync
+from ...core.display import shorten
 from ...core.errors import CheckreinError
-from ...core.terminal import print_note, progress
+from ...core.terminal import print_note
 from ...harness import Agent
 from ...harness.models import Model
 from ...tracing import flush
 from ..comparisons.comparison import Comparison, compare
 from ..datasets.dataset import Case, Dataset, load_dataset
+from ..runner.isolation import IsolatedRunner
 from ..runner.rescoring import case_of
-from ..runner.scheduler import JobLimits, check_positive, run_jobs
-from ..runner.target import BoundTarget, Target, TargetRef, VersionSpec
-from ..runner.trial_runner import Attempt, Setup, TrialJob, TrialRunner
+from ..runner.scheduler import JobLimits, check_positive
+from ..runner.target import Target, TargetRef, VersionSpec
+from ..runner.trial_runner import Setup, TrialRunner
 from ..runs.run import Run, RunRef
 from ..runs.run_log import RunLog
-from ..runs.trial import RunSpec, Trial
+from ..runs.trial import RunSpec
 from ..scorers import Scorer
 from ..scorers.registry import ScorerRef, scorers_named
 from ..tables import Source
-from .findings import Blame
+from .commit_search import CommitSearch
+from .commits import GitHistory, commit_of, repository_of
+from .findings import Blame, CommitBlame
 from .parts import VersionDiff
-from .search import BlameSearch, Reverted, Scores
+from .search import BlameSearch, least_trials
+from .variants import CodeVariants, PromptVariants, StoppedError, VariantTrials
 
 
 def blame(
@@ -38,6 +44,7 @@ def blame(
     candidate: RunRef,
     *,
     target: TargetRef | None = None,
+    python: str | Path | None = None,
     scorer: ScorerRef | None = None,
     setup: Setup | str | None = None,
     allow: Iterable[str] = (),
@@ -52,15 +59,19 @@ def blame(
     rpm: float | None = None,
     timeout: float | None = None,
 ) -> Blame:
-    """Find which part of the change between two runs' versions made cases worse.
+    """Find which commit, or which part of the change between two runs' versions, made cases worse.
 
     The change is split into parts: paragraphs of the prompt, examples, tool descriptions, parameters and the model. The
     cases that got worse are run again with parts reverted, which calls the model. The trials leave traces, but no run.
+
+    If the runs are of two git revisions, the commits between them are searched first. The parts are then the files and
+    the prompt parts that the commit changed.
 
     Args:
         baseline: The run before the change: a `Run`, a run's name, or the path of a saved run.
         candidate: The run after the change, in the same forms.
         target: The agent or function to run. Defaults to the candidate's.
+        python: The interpreter of the target's environment. Defaults to the candidate's.
         scorer: The scorer that gives the score. Defaults to the candidate's.
         setup: The setup of each trial, as for `evaluate`. Defaults to the candidate's.
         allow: The names of the tools that write and that may really run. These are never taken from the candidate.
@@ -76,59 +87,165 @@ def blame(
         timeout: The most seconds for one trial.
 
     Returns:
-        A `Blame`, whose `culprits` are the parts that new trials confirmed as causes.
+        A `Blame`, whose `commit` and `culprits` are what new trials confirmed as causes.
 
     Raises:
-        CheckreinError: If the runs cannot be compared, do not record their prompts, or have the same version; if
+        CheckreinError: If the runs cannot be compared, record neither prompts nor commits, or have the same version; if
             `max_trials` is too small; or if code that the candidate names must be passed explicitly because it cannot
             be imported or the run is not from this local workspace.
     """
-
     check_positive("timeout", timeout)
     limits, comparison = JobLimits(concurrency, rpm, max_cost), compare(baseline, candidate, score=score)
     runs, metric = (comparison.baseline, comparison.candidate), comparison.metrics[0]
-    _, spec = map(_run_spec, runs)
+    has_other_code, spec, code = _has_other_code(*runs), runs[1].info.recipe, runs[1].info.code
+    if not (spec and has_other_code):
+        _, spec = map(_run_spec, runs)
     if not comparison.cases:
         raise CheckreinError(f"No case has a {metric.name} score in both runs. Run both on the same dataset.")
     stored_ref = _stored_ref_checker(comparison.candidate)
     stored_stand_ins = {tool: ref for tool, ref in spec.stand_ins.items() if tool not in (stand_ins or {})}
-    runner = TrialRunner(
+    arguments = (
         target or stored_ref(spec.target, "--target"),
         _scorers(
             metric.name, [scorer] if scorer else [stored_ref(r, "--scorer") for r in _scorer_refs(spec, metric.name)]
         ),
-        setup=setup or (None if spec.setup is None else stored_ref(spec.setup, "--setup")),
-        allow=allow,
-        stand_ins={tool: stored_ref(ref, f"--stand-in {tool}") for tool, ref in stored_stand_ins.items()}
-        | dict(stand_ins or {}),
-        timeout=timeout,
     )
-    objects = list(models)
-    diff = VersionDiff(*(_version(run, runner.target, objects) for run in runs))
+    options: dict[str, Any] = {
+        "setup": setup or (None if spec.setup is None else stored_ref(spec.setup, "--setup")),
+        "allow": allow if isinstance(allow, str) else list(allow),
+        "stand_ins": {tool: stored_ref(ref, f"--stand-in {tool}") for tool, ref in stored_stand_ins.items()}
+        | dict(stand_ins or {}),
+        "timeout": timeout,
+        "user_model": spec.user_model,
+    }
+    interpreter = str(python) if python else stored_ref(code.python, "--python") if code and code.python else None
+    cases = _worse_cases(comparison, None if dataset is None else load_dataset(dataset, mapping))
+    trials = VariantTrials(limits, cases, comparison)
+    found = None
+    if not (has_other_code and _has_only_other_code(*runs)):
+        with ExitStack() as stack:
+            if interpreter or (code and code.revision):
+                runner: TrialRunner = stack.enter_context(IsolatedRunner(*arguments, **options))
+            else:
+                runner = TrialRunner(*arguments, **options)
+            found = _blame_parts(runner, trials, interpreter, list(models), max_trials, has_other_code)
+        # The prompt's search has tested nothing if it did not reproduce the loss, so the error rate allows another.
+        if found and (found.search.reproduced or found.stopped or not has_other_code or not cases):
+            return found
+    try:
+        with IsolatedRunner(*arguments, **options) as runner:
+            return _blame_commits(runner, trials, interpreter, max_trials - len(trials.attempts))
+    except CheckreinError as error:
+        if found is None:
+            raise
+        print_note(f"The commits between the runs were not searched. {error}")
+        return found
+
+
+def _blame_parts(
+    runner: TrialRunner,
+    trials: VariantTrials,
+    python: str | None,
+    models: list[Model],
+    max_trials: int,
+    has_other_code: bool,
+) -> Blame | None:
+    """Search among the parts of the versions' prompts. Return None if only the code differs."""
+    runs = trials.comparison.baseline, trials.comparison.candidate
+    diff = VersionDiff(*(_version(run, runner.target, models) for run in runs))
+    if not diff.parts and has_other_code:
+        return None
     if not diff.parts:
         raise CheckreinError(
             f"{runs[0].name} and {runs[1].name} have the same prompt, model and parameters, so there is no part to "
-            "revert. Any difference is in the code, or is chance: see `checkrein compare`."
+            "revert. Any difference is chance, or is in code that no commit has: see `checkrein compare`."
         )
-    cases = _worse_cases(comparison, None if dataset is None else load_dataset(dataset, mapping))
-    lowest = min(0.0, *(trial.score(metric.name) or 0 for run in runs for trial in run.trials))
-    trials = VariantRunner(runner, limits, diff, cases, metric.name, metric.limits[0] if metric.limits else lowest)
-    search, stopped = BlameSearch(diff.parts, trials.run_variants, max_trials), None
+    variants = PromptVariants(runner, diff, trials, python)
+    search = BlameSearch(diff.parts, variants.run, max_trials)
+    stopped = _run_search(lambda: search.run(list(trials.cases))) if trials.cases else None
+    return Blame.of(trials.comparison, list(trials.cases), search, trials.attempts, stopped)
+
+
+def _blame_commits(runner: IsolatedRunner, trials: VariantTrials, python: str | None, max_trials: int) -> Blame:
+    """Search among the commits between the runs, and then among the files of the commit that was found."""
+    old, new = trials.comparison.baseline, trials.comparison.candidate
+    repository = repository_of(new)
+    start = commit_of(old, repository, may_be_working_tree=False)
+    route = repository.route(start, commit_of(new, repository, may_be_working_tree=True))
+    if len(route) == 1:
+        raise CheckreinError(
+            f"{old.name} and {new.name} ran the same commit. Any difference is outside the repository."
+        )
+    variants = CodeVariants(runner, repository, trials, python, (route[0], route[-1]))
+    history = CommitSearch(route, GitHistory(repository), variants.run_commits, max_trials)
+    search, remarks = BlameSearch([], variants.run_files, max_trials), []
+
+    async def find() -> None:
+        nonlocal search
+        await history.run(list(trials.cases))
+        if not (history.suspect and history.is_confirmed and len(history.commits) == 1):
+            return
+        parts = variants.split(*history.step)
+        if len(parts) == 1:  # the commit's test was this part's
+            search.parts, search.suspects = parts, [dataclasses.replace(history.suspect, parts=parts)]
+        elif history.trials_left < (least := least_trials(len(parts))):
+            needed = len(trials.attempts) + least
+            remarks.append(
+                f"To search its {len(parts):,} files and prompt parts too, give --max-trials {needed} or more."
+            )
+        elif parts:
+            search = BlameSearch(parts, variants.run_files, history.trials_left)
+            await search.narrow(*history.means)
+
+    stopped = _run_search(find) if trials.cases else None
+    assert old.info.code and new.info.code
+    if not history.is_confirmed and (changes := old.info.code.package_changes(new.info.code)):
+        remarks.append(
+            f"Every commit ran with the same packages, but the runs' differ: {shorten(', '.join(changes), 200)}."
+        )
+    worse = list(trials.cases)
+    return CommitBlame.of(trials.comparison, worse, search, trials.attempts, stopped, history=history, remarks=remarks)
+
+
+def _run_search(search: Callable[[], Coroutine[Any, Any, None]]) -> str | None:
+    """Run a search to its end, and return the reason if a limit or an outage stopped it."""
     try:
-        if cases:
-            run_sync(search.run(list(cases)), run_on_persistent_loop)
+        run_sync(search(), run_on_persistent_loop)
     except StoppedError as error:
-        stopped = str(error)
+        return str(error)
     finally:
         flush()
-    return Blame.of(comparison, list(cases), search, trials.attempts, stopped)
+    return None
+
+
+def _has_other_code(baseline: Run, candidate: Run) -> bool:
+    """Return whether both runs name a commit, and something in the repository differs between them."""
+    old, new = baseline.info.code, candidate.info.code
+    if not (old and new and old.commit and new.commit):
+        return False
+    # A digest leaves out the file of the prompt under test, which `--rev` reads from each revision.
+    is_other_revision = bool(old.revision or new.revision) and (old.commit, old.changed) != (new.commit, new.changed)
+    return old.digest != new.digest or is_other_revision
+
+
+def _has_only_other_code(baseline: Run, candidate: Run) -> bool:
+    """Return whether the runs have no difference in their prompts that the commits do not cover."""
+    specs, codes = zip(*((run.info.recipe, run.info.code) for run in (baseline, candidate)), strict=True)
+    if not all(spec and spec.prompt and not spec.changed_requests for spec in specs):
+        return True  # there are no prompts to search
+    options = [
+        (spec.options or {}) | ({"prompt": code.prompt_file} if code.prompt_file else {})
+        for spec, code in zip(specs, codes, strict=True)
+    ]
+    return all(code.revision for code in codes) and options[0] == options[1]
 
 
 def _run_spec(run: Run) -> RunSpec:
     if run.info.recipe is None or run.info.recipe.prompt is None:
         raise CheckreinError(
             f"The run {run.name} does not say what prompt it used, so its change cannot be split into parts. "
-            "Make both runs with `checkrein eval`, and add --prompt if the target is not an Agent."
+            "Make both runs with `checkrein eval`, and add --prompt if the target is not an Agent. For a change to "
+            "the code, add --rev for each revision."
         )
     if run.info.recipe.changed_requests:
         raise CheckreinError(
@@ -157,7 +274,7 @@ def _stored_ref_checker(run: Run) -> Callable[[str, str], str]:
         if not is_own:
             raise CheckreinError(
                 f"The run {run.name} was not created in this workspace, so the code that it names is not loaded "
-                f"automatically. If you trust it, add {flag}={ref}"
+                f"automatically. If you trust it, add {flag}={shlex.quote(ref)}"
             )
         return ref
 
@@ -208,70 +325,3 @@ def _worse_cases(comparison: Comparison, dataset: Dataset | None) -> dict[str, C
                 "Give the dataset that the runs used, with --dataset."
             )
     return cases
-
-
-class StoppedError(Exception):
-    """Raised when a limit, such as the spending cap, or a provider's outage ends the `blame` search early."""
-
-
-@dataclass
-class VariantRunner:
-    """Runs trials of variants. A variant is the candidate version with some of its edits reverted to the baseline."""
-
-    runner: TrialRunner
-    limits: JobLimits
-    diff: VersionDiff
-    cases: Mapping[str, Case]
-    score: str
-    worst: float  # the score of a failed trial
-    attempts: list[Attempt] = field(default_factory=list)
-
-    async def run_variants(self, step: str, variants: Sequence[Reverted], trials: Sequence[str]) -> list[Scores]:
-        """Run each variant once for each case id in `trials`, and return each variant's scores by case id.
-
-        `step` is the title of the progress bar. The variants' trials are interleaved, so that a temporary slowdown at
-        the provider affects them all equally. A variant that cannot run gets None for every score.
-        """
-        targets = [self._bind(variant) for variant in variants]
-        rows = [[TrialJob(s, self.cases[case], n) if s else None for s in targets] for n, case in enumerate(trials)]
-        jobs, done = [job for row in rows for job in row if job], dict[TrialJob, Trial]()
-        with progress(step, len(jobs)) as advance:
-
-            async def on_done(job: TrialJob, attempt: Attempt) -> None:
-                done[job] = attempt.trial
-                self.attempts.append(attempt)
-                advance()
-
-            await run_jobs(self.runner.attempt, jobs, self.limits, on_done)
-        if len(done) < len(jobs):
-            raise StoppedError(self.limits.stopped)
-        if jobs and all(self._score(trial) is None for trial in done.values()):
-            first = done[jobs[0]]
-            cause = first.error or first.reasons.get(self.score) or f"the scorers gave {', '.join(first.scores)}"
-            raise StoppedError(f"No trial got a {self.score} score: {cause}")
-        scores: list[Scores] = [{case: [] for case in trials} for _ in variants]
-        for case, row in zip(trials, rows, strict=True):
-            for of_variant, job in zip(scores, row, strict=True):
-                of_variant[case].append(self._score(done[job]) if job else None)
-        return scores
-
-    def _score(self, trial: Trial) -> float | None:
-        return self.worst if trial.outcome == "failed" else trial.score(self.score)
-
-    def _bind(self, reverted: Reverted) -> BoundTarget | None:
-        """Return the target, set up to run the candidate version with the edits in `reverted` undone.
-
-        Return None if that mix of the baseline and the candidate cannot run.
-        """
-        version, target = self.diff.reverting(reverted), self.runner.target
-        if isinstance(target.target, Agent):  # use the version that the runs recorded, not the agent's current one
-            agent = copy.copy(target.target)
-            agent.prompt, agent.instructions, agent.model = version.prompt, None, version.model
-            target = Target(agent)
-        try:
-            return target.bind(version, list(self.cases.values()))
-        except CheckreinError as error:
-            if len(reverted) in (0, len(self.diff.parts)):
-                raise
-            print_note(f"The target cannot run with only {', '.join(part.name for part in reverted)} reverted. {error}")
-            return None

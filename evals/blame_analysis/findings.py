@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 from ...core.display import plural, shorten
 from ..comparisons.comparison import Comparison
@@ -11,6 +11,7 @@ from ..reports.blocks import Fields, Grid, Paragraph, Report
 from ..reports.figures import cost_text, p_text, score_text
 from ..reports.reported import Reported
 from ..runner.trial_runner import Attempt
+from .commit_search import CommitSearch
 from .parts import Part
 from .search import BlameSearch, Suspect
 
@@ -23,6 +24,8 @@ class Blame(Reported):
 
     Attributes:
         culprits: The confirmed causes. Each is a `Suspect` with its `parts` and the `cases` that reverting them fixes.
+        commit: The id of the commit that made the cases worse, or "." for changes that are not committed. None if the
+            runs differ only in their prompt, or if no single commit was confirmed.
     """
 
     comparison: Comparison
@@ -36,15 +39,25 @@ class Blame(Reported):
 
     @classmethod
     def of(
-        cls, comparison: Comparison, worse: list[str], search: BlameSearch, attempts: list[Attempt], stopped: str | None
-    ) -> Blame:
+        cls,
+        comparison: Comparison,
+        worse: list[str],
+        search: BlameSearch,
+        attempts: list[Attempt],
+        stopped: str | None,
+        **more: Any,
+    ) -> Self:
         traces = [trace for attempt in attempts for trace in attempt.traces]
         sources = {span.cost_source for trace in traces for span in trace.spans}
         costs = [trace.priced_usd for trace in traces if trace.priced_usd is not None]
         notes: list[str] = [source for source in ("inexact", "simulated", "unpriced") if source in sources]
-        score = comparison.metrics[0].name
+        score, cost = comparison.metrics[0].name, sum(costs) if costs else None
         missing = sum(each.trial.outcome != "failed" and each.trial.score(score) is None for each in attempts)
-        return cls(comparison, worse, search, len(attempts), missing, sum(costs) if costs else None, notes, stopped)
+        return cls(comparison, worse, search, len(attempts), missing, cost, notes, stopped, **more)
+
+    @property
+    def commit(self) -> str | None:
+        return None
 
     @property
     def culprits(self) -> list[Suspect]:
@@ -82,6 +95,7 @@ class Blame(Reported):
             "score": self.comparison.metrics[0].name,
             "verdict": self.comparison.verdict,
             "summary": self.summary,
+            "commit": self.commit,
             "culprits": [asdict(culprit) for culprit in self.culprits],
             "unconfirmed": [asdict(suspect) for suspect in search.suspects if not suspect.confirmed],
             "parts": [asdict(part) | {"mended": search.fixed.get(part)} for part in search.parts],
@@ -106,6 +120,11 @@ class Blame(Reported):
             report.append(Grid(headers, [self._row(part) for part in self.search.parts], headers[-1:]))
         return [*report, Paragraph("\n".join(self._notes()), "note")] if self.trials else report
 
+    @property
+    def _first_search(self) -> BlameSearch | CommitSearch:
+        """The search that reproduced the loss."""
+        return self.search
+
     def _row(self, part: Part) -> list[str]:
         fixed = f"{len(self.search.fixed[part])} of {len(self.search.searched)}"
         return [part.name, part.change, shorten(part.after or part.before or "", 60), fixed]
@@ -120,8 +139,8 @@ class Blame(Reported):
         )
 
     def _notes(self) -> list[str]:
-        search, verdict = self.search, self.comparison.verdict
-        notes = [f"Not confirmed: {self._evidence(suspect)}" for suspect in search.suspects if not suspect.confirmed]
+        search, verdict = self._first_search, self.comparison.verdict
+        notes = [f"Not confirmed: {self._evidence(each)}" for each in self.search.suspects if not each.confirmed]
         if search.reproduced or not self.stopped:
             notes.append(
                 f"{plural(len(self.worse), 'case')} scored lower in the candidate. Of {len(search.retried)} that were "
@@ -135,6 +154,72 @@ class Blame(Reported):
                 notes.append(f"Over all cases the verdict is {verdict}, so this change may help other cases.")
         missing = f", {self.missing:,} of them with no score" if self.missing else ""
         return [*notes, f"{plural(self.trials, 'trial')}{missing}. Cost: {cost_text(self.cost_usd, self.cost_notes)}."]
+
+
+@dataclass(frozen=True, repr=False)
+class CommitBlame(Blame):
+    """The result of `blame` for two revisions. `search` is the search among the files of the commit that it found."""
+
+    history: CommitSearch
+    remarks: list[str]  # why the commit's files were not searched, or what else may explain the loss
+
+    @property
+    def commit(self) -> str | None:
+        commits = self.history.commits
+        return commits[0] if len(commits) == 1 and self.history.is_confirmed else None
+
+    @property
+    def summary(self) -> str:
+        history, new = self.history, self.comparison.candidate.name
+        if history.suspect and history.is_confirmed:
+            within = "; and ".join(_names(culprit.parts) for culprit in self.culprits)
+            cause = history.suspect.parts[0]
+            subject = f" ({shorten(cause.after, 100)})" if cause.after else ""
+            return f"Cases got worse in {new} because of {cause.name}{subject}" + (f", in {within}." if within else ".")
+        if self.stopped or not self.worse:
+            return super().summary
+        if not history.reproduced:
+            return (
+                f"No cause was found: in new trials, the code of {self.comparison.baseline.name} did no better on the "
+                "cases that got worse. The loss was chance, or its cause is outside the repository."
+            )
+        return "No commit was confirmed in new trials. The loss may be chance, or too rare to detect."
+
+    def to_dict(self) -> dict[str, Any]:
+        history = self.history
+        return super().to_dict() | {
+            "commits": history.commits if history.is_confirmed else [],
+            "commit_test": history.suspect and asdict(history.suspect),
+            "retried": history.retried,
+            "reproduced": history.reproduced,
+            "searched": history.searched,
+        }
+
+    def report(self) -> Report:
+        report = super().report()
+        if (suspect := self.history.suspect) and suspect.confirmed:
+            evidence = (
+                [] if len(self.search.parts) == 1 else [Paragraph(self._evidence(suspect))]
+            )  # else it is the part's
+            return [Paragraph(self.summary, "bad"), *evidence, *report[1:]]
+        return report
+
+    @property
+    def _first_search(self) -> CommitSearch:
+        return self.history
+
+    def _notes(self) -> list[str]:
+        history, notes = self.history, list(self.remarks)
+        if history.suspect and not history.is_confirmed:
+            notes.append(f"Not confirmed: {self._evidence(history.suspect)}")
+        elif history.suspect and self.stopped:
+            notes.append(f"The search among its files stopped before it had an answer. {self.stopped}")
+        elif history.suspect and self.search.parts and not self.culprits:
+            notes.append("No file was confirmed. Reverting one alone may not run, or may not be enough.")
+        if history.is_confirmed and len(history.commits) > 1:
+            reason = "--max-trials ran out" if history.ran_out else "the target cannot run at the commits between"
+            notes.append(f"The search could not tell these commits apart, because {reason}.")
+        return [*notes, *super()._notes()]
 
 
 def _names(parts: list[Part]) -> str:

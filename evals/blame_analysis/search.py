@@ -67,7 +67,7 @@ class BlameSearch:
     ran_out: bool = False  # too few trials remained to revert parts together
 
     def __post_init__(self) -> None:
-        if self.trials_left < (least := 2 * (len(self.parts) + 2 * MIN_PAIRS)):
+        if self.trials_left < (least := least_trials(len(self.parts))):
             raise CheckreinError(
                 f"A budget of {self.trials_left} trials is too small for {len(self.parts)} parts. "
                 f"Give --max-trials {least} or more."
@@ -80,8 +80,11 @@ class BlameSearch:
         """
         self.retried = list(cases[: min(MAX_RETRIED, self.trials_left // 16)])
         tried = await self._run_variants("Reproducing", [tuple(self.parts), ()], self.retried * 2)
-        old, new = map(_means, tried)
-        losses = _gains(old, new)
+        await self.narrow(*map(case_means, tried))
+
+    async def narrow(self, old: dict[str, float], new: dict[str, float]) -> None:
+        """Find the edits, given each case's mean score in new trials with all edits reverted and with none."""
+        losses = score_gains(old, new)
         self.reproduced = sorted(losses, key=lambda case: -losses[case])
         if not self.reproduced:
             return
@@ -103,7 +106,9 @@ class BlameSearch:
         each trial to run, and `candidate` has the candidate's mean score by case id.
         """
         tried = await self._run_variants("Reverting each part", [(part,) for part in self.parts], trials)
-        gains = {part: _gains(_means(scores), candidate) for part, scores in zip(self.parts, tried, strict=True)}
+        gains = {
+            part: score_gains(case_means(scores), candidate) for part, scores in zip(self.parts, tried, strict=True)
+        }
         self.fixed = {part: list(found) for part, found in gains.items()}
         totals = {part: sum(found.values()) for part, found in gains.items() if found}
         ranked = sorted(totals, key=lambda part: -totals[part])
@@ -126,7 +131,7 @@ class BlameSearch:
         for part in self.parts:
             fewer = [other for other in needed if other != part]
             (scores,) = await self._run_variants("Reverting parts together", [tuple(fewer)], trials)
-            if (means := _means(scores)) and fmean(means.values()) > halfway:
+            if (means := case_means(scores)) and fmean(means.values()) > halfway:
                 needed = fewer
         return {tuple(needed): list(dict.fromkeys(trials))} if needed else {}
 
@@ -138,31 +143,44 @@ class BlameSearch:
         """
         affordable = list(finalists.items())[: self.trials_left // (2 * MIN_PAIRS)]
         size = min(MAX_PAIRS, self.trials_left // (2 * len(affordable) or 1))
-        results, fixed = [], []
+        tested = []
         for reverted, cases in affordable:
             without, with_it = await self._run_variants("Confirming", [reverted, ()], (cases * size)[:size])
-            fixed.append(list(_gains(_means(without), _means(with_it))))
-            both = (pair for case in without for pair in zip(without[case], with_it[case], strict=True))
-            results.append([(a, b) for a, b in both if a is not None and b is not None])
-        signs = [(sum(a > b for a, b in pairs), sum(a < b for a, b in pairs), len(pairs)) for pairs in results]
-        p_values = holm([mcnemar(*counts).p_value if counts[2] else 1 for counts in signs])
-        for index, (reverted, cases) in enumerate(affordable):
-            pairs, (up, down, size), p_value = results[index], signs[index], p_values[index]
-            after, before = (fmean(pair[side] for pair in pairs) if pairs else None for side in (0, 1))
-            confirmed = p_value < ALPHA and up > down
-            self.suspects.append(Suspect(list(reverted), cases, fixed[index], size, before, after, p_value, confirmed))
+            tested.append((list(reverted), without, with_it))
+        self.suspects += judge_suspects(tested)
 
     async def _run_variants(self, step: str, variants: Sequence[Reverted], trials: Sequence[str]) -> list[Scores]:
         self.trials_left -= len(variants) * len(trials)
         return await self.run_variants(step, variants, trials)
 
 
-def _means(scores: Scores) -> dict[str, float]:
+def least_trials(parts: int) -> int:
+    """Return the smallest budget for a search among this many parts."""
+    return 2 * (parts + 2 * MIN_PAIRS)
+
+
+def judge_suspects(tested: Sequence[tuple[list[Part], Scores, Scores]]) -> list[Suspect]:
+    """Test each set of edits, given its scores in pairs of new trials without the edits and with them."""
+    results = []
+    for _, without, with_it in tested:
+        both = (pair for case in without for pair in zip(without[case], with_it[case], strict=True))
+        results.append([(a, b) for a, b in both if a is not None and b is not None])
+    signs = [(sum(a > b for a, b in pairs), sum(a < b for a, b in pairs), len(pairs)) for pairs in results]
+    p_values = holm([mcnemar(*counts).p_value if counts[2] else 1 for counts in signs])
+    suspects = []
+    for (parts, without, with_it), pairs, (up, down, size), p in zip(tested, results, signs, p_values, strict=True):
+        after, before = (fmean(pair[side] for pair in pairs) if pairs else None for side in (0, 1))
+        fixed = list(score_gains(case_means(without), case_means(with_it)))
+        suspects.append(Suspect(parts, list(without), fixed, size, before, after, p, p < ALPHA and up > down))
+    return suspects
+
+
+def case_means(scores: Scores) -> dict[str, float]:
     known = {case: [value for value in values if value is not None] for case, values in scores.items()}
     return {case: fmean(values) for case, values in known.items() if values}
 
 
-def _gains(variant: dict[str, float], candidate: dict[str, float]) -> dict[str, float]:
+def score_gains(variant: dict[str, float], candidate: dict[str, float]) -> dict[str, float]:
     """Return `{case id: increase in score}` for the cases on which `variant` scored higher than `candidate`.
 
     Both arguments map case ids to scores. `variant` has the scores of the candidate version with some of its edits

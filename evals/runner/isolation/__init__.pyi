@@ -1,4 +1,4 @@
 from .revisions import Revision
-from .runner import IsolatedRunner, RevisionVersion, prompt_in
+from .runner import IsolatedRunner, RevisionVersion
 
-__all__ = ["IsolatedRunner", "Revision", "RevisionVersion", "prompt_in"]
+__all__ = ["IsolatedRunner", "Revision", "RevisionVersion"]

@@ -60,6 +60,7 @@ class IsolatedTarget(Target):
     def bind(self, version: VersionSpec, cases: Sequence[Case]) -> BoundTarget:
         assert isinstance(version, RevisionVersion)
         bound = version.revision.bind(version, cases)
+        bound = dataclasses.replace(bound, program=self.program)  # so that its notes are printed once for all revisions
         self.name, self.revisions[id(bound)] = bound.name, (bound, version.revision)
         return bound
 
@@ -140,7 +141,7 @@ class IsolatedRunner(TrialRunner):
             if revision.checkout.shared:
                 shared = shorten(", ".join(revision.checkout.shared), 300)
                 print_note(f"{name} uses these from the working tree, because git does not track them: {shared}")
-            found = [(prompt_in(revision, ref), ref) if ref else (None, None) for ref in prompts]
+            found = [(_prompt_in(revision, ref), ref) if ref else (None, None) for ref in prompts]
             files = {id(prompt): str(ref) for prompt, ref in found if given and _is_file(ref)}
             own = every_version([prompt for prompt, _ in found], models, params)
             for version, label in zip(own, distinct_labels(own), strict=True):
@@ -228,7 +229,7 @@ class IsolatedRunner(TrialRunner):
         return dataclasses.replace(attempt, trial=trial), bool(remote and remote.is_lost and slot.had_company)
 
 
-def prompt_in(revision: Revision, ref: PromptRef) -> Prompt:
+def _prompt_in(revision: Revision, ref: PromptRef) -> Prompt:
     """Return the prompt that `ref` names. A file is read from the revision, if the revision has it."""
     if isinstance(ref, Prompt) or not _is_file(ref):
         return resolve(ref)

@@ -1,0 +1,146 @@
+"""The search for the commit that made scores worse.
+
+It reproduces the loss, bisects the commits, and then confirms the one that it found against its parent. As in `search`,
+the test uses new trials, so a wrong turn in the bisection can make the search fail but cannot bias the test.
+"""
+
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Protocol
+
+from ...core.errors import CheckreinError
+from .parts import Part
+from .search import (
+    MAX_PAIRS,
+    MAX_RETRIED,
+    MAX_SEARCHED,
+    MIN_PAIRS,
+    TRIALS_PER_PART,
+    Scores,
+    Suspect,
+    case_means,
+    judge_suspects,
+    least_trials,
+    score_gains,
+)
+
+MAX_ROUNDS = 3  # of trials at one commit, while its scores resemble neither end's
+
+# Takes a title for the progress bar, the commits, and the case id of each trial. Returns each commit's scores.
+RunCommits = Callable[[str, Sequence[str], Sequence[str]], Awaitable[list[Scores]]]
+
+
+class CommitHistory(Protocol):
+    """What the search needs to know about the repository."""
+
+    def merged_route(self, good: str, bad: str) -> list[str]:
+        """If the step from `good` to `bad` merges a branch, return the route along that branch, and else []."""
+
+    def describe(self, route: list[str]) -> tuple[list[str], Part]:
+        """Return the ids of the commits that make the steps of `route`, and those commits as one part."""
+
+
+@dataclass
+class CommitSearch:
+    """One search along `route`, which leads from the baseline's commit to the candidate's.
+
+    Attributes:
+        trials_left: The number of trials that the search may still run.
+        step: The last commit with the baseline's scores, and the first with the candidate's.
+        commits: The commits that make that step. There are several only if those between could not be tested.
+        suspect: The test of that step.
+        means: Each case's mean score at both ends of the step, in that test.
+    """
+
+    route: list[str]
+    history: CommitHistory
+    run_commits: RunCommits
+    trials_left: int
+    retried: list[str] = field(default_factory=list)
+    reproduced: list[str] = field(default_factory=list)
+    searched: list[str] = field(default_factory=list)
+    step: tuple[str, str] = ("", "")
+    commits: list[str] = field(default_factory=list)
+    suspect: Suspect | None = None
+    means: list[dict[str, float]] = field(default_factory=list)
+    ran_out: bool = False
+
+    def __post_init__(self) -> None:
+        self._halvings = math.ceil(math.log2(len(self.route) - 1))
+        self._scores: dict[str, Scores] = {}  # by commit
+        self._trials: list[str] = []
+        if self.trials_left < (least := least_trials(self._halvings)):
+            raise CheckreinError(
+                f"A budget of {self.trials_left} trials is too small for {len(self.route) - 1} commits. "
+                f"Give --max-trials {least} or more."
+            )
+
+    @property
+    def is_confirmed(self) -> bool:
+        return bool(self.suspect and self.suspect.confirmed)
+
+    async def run(self, cases: Sequence[str]) -> None:
+        """Run the search. `cases` holds the ids of the cases that got worse, largest loss first."""
+        self.retried, ends = list(cases[: min(MAX_RETRIED, self.trials_left // 16)]), [self.route[0], self.route[-1]]
+        self._scores = dict(zip(ends, await self._run("Reproducing", ends, self.retried * 2), strict=True))
+        losses = score_gains(*map(case_means, self._scores.values()))
+        self.reproduced = sorted(losses, key=lambda case: -losses[case])
+        if not self.reproduced:
+            return
+        each = max(1, (self.trials_left - 2 * MIN_PAIRS) // (2 * self._halvings or 1))
+        self.searched = self.reproduced[: min(MAX_SEARCHED, each)]
+        self._trials = self.searched * max(1, min(TRIALS_PER_PART, each) // len(self.searched))
+        route = await self._bisect(self.route)
+        while len(route) == 2 and (branch := self.history.merged_route(*route)):
+            if await self._is_good(branch[-1]) is not False or not await self._is_good(branch[0]):
+                break  # the branch is fine alone, so the merge itself is the suspect
+            route = await self._bisect(branch)
+        await self._confirm(route)
+
+    async def _bisect(self, route: list[str]) -> list[str]:
+        """Return the part of `route` from its last good commit to its first bad one, which are normally neighbours."""
+        untested = set(route[1:-1])
+        while options := [index for index, commit in enumerate(route[1:-1], 1) if commit in untested]:
+            index = options[len(options) // 2]
+            untested.remove(route[index])
+            if (is_good := await self._is_good(route[index])) is not None:
+                route = route[index:] if is_good else route[: index + 1]
+        return route
+
+    async def _is_good(self, commit: str) -> bool | None:
+        """Return whether the commit's scores are nearer to the baseline's than the candidate's, or None if unknown."""
+        for _ in range(MAX_ROUNDS):
+            if (position := self._position(commit)) is not None and not 0.25 < position < 0.75:
+                break
+            if self.trials_left - len(self._trials) < 2 * MIN_PAIRS:
+                self.ran_out = True
+                break
+            [scores] = await self._run("Bisecting", [commit], self._trials)
+            earlier = self._scores.get(commit, {})
+            self._scores[commit] = earlier | {case: earlier.get(case, []) + scores[case] for case in scores}
+            if not case_means(scores):
+                break
+        return None if (position := self._position(commit)) is None else position > 0.5
+
+    def _position(self, commit: str) -> float | None:
+        """Return the commit's mean score on a scale from the candidate's, at 0, to the baseline's, at 1."""
+        own, old, new = (case_means(self._scores.get(each, {})) for each in (commit, self.route[0], self.route[-1]))
+        cases = [case for case in self.searched if case in own]
+        if not cases:
+            return None
+        return fmean(own[case] - new[case] for case in cases) / fmean(old[case] - new[case] for case in cases)
+
+    async def _confirm(self, route: list[str]) -> None:
+        """Test the step from the route's start to its end. A harmless one is confirmed at most 2.5% of the time."""
+        self.step, size = (route[0], route[-1]), min(MAX_PAIRS, self.trials_left // 2)
+        losses = score_gains(*(case_means(self._scores[commit]) for commit in self.step))
+        cases = [case for case in self.searched if case in losses] or self.searched
+        good, bad = await self._run("Confirming", self.step, (cases * size)[:size])
+        self.commits, part = self.history.describe(route)
+        [self.suspect], self.means = judge_suspects([([part], good, bad)]), [case_means(good), case_means(bad)]
+
+    async def _run(self, title: str, commits: Sequence[str], trials: Sequence[str]) -> list[Scores]:
+        self.trials_left -= len(commits) * len(trials)
+        return await self.run_commits(title, commits, trials)
