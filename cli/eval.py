@@ -248,6 +248,7 @@ def blame(
     target: Annotated[
         str | None, typer.Option("--target", metavar="TARGET", help="The Agent or function to run.")
     ] = None,
+    python: Annotated[str | None, typer.Option(metavar="PATH", help="Run the agent with this Python.")] = None,
     scorer: Annotated[str | None, typer.Option(metavar="S", help="The scorer that produces the score.")] = None,
     setup: SetupOption = None,
     stand_ins: StandInsOption = None,
@@ -261,9 +262,9 @@ def blame(
     timeout: TimeoutOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Find which part of a change made cases worse. Runs those cases again with parts of the change reverted.
+    """Find which commit, or which part of a change, made cases worse. Runs those cases again with parts reverted.
 
-    The target, scorer, setup and stand-ins default to those that CANDIDATE was run with.
+    The target, Python, scorer, setup and stand-ins default to those that CANDIDATE was run with.
     """
     from ..evals.blame_analysis.analysis import blame
     from ..tracing.sdk.observation import process_purpose
@@ -273,6 +274,7 @@ def blame(
             baseline,
             candidate,
             target=target,
+            python=python,
             scorer=scorer,
             setup=setup,
             allow=allow or (),
