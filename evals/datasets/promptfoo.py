@@ -181,7 +181,7 @@ def _combinations(given: dict[str, Any], *, expands: bool) -> Iterator[dict[str,
 
 def _prompt(prompts: Any, folder: Path) -> str | None:
     """Return the template of a configuration's only prompt, or None if it has none."""
-    templates = []
+    templates: list[str] = []
     for each in prompts if isinstance(prompts, list) else [prompts] if prompts else []:
         text = each.get("raw", each.get("id")) if isinstance(each, Mapping) else each
         if not isinstance(text, str) or re.match(r"(langfuse|portkey|helicone)://|exec:", text):

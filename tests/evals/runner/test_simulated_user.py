@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from checkrein.core import CheckreinError
-from checkrein.evals import evaluate, load_run, score_run
+from checkrein.evals import compare, evaluate, load_run, score_run
 from checkrein.evals.datasets import load_dataset
 from checkrein.harness import Agent, ScriptedModel
 from checkrein.tracing.store import load_trace
@@ -169,6 +169,17 @@ def test_a_run_is_not_resumed_with_another_user(user):
         evaluate(clerk, [CASE], name="r", resume=True, user_model="openai:gpt-4o")
 
 
+def test_runs_are_compared_only_if_they_had_the_same_user(user):
+    old, new = evaluate(clerk, [CASE], name="old"), evaluate(clerk, [CASE], name="new")
+    assert "counted apart: $0.000216 in old and $0.000216 in new." in " ".join(str(compare(old, new)).split())
+    user.requests.clear()
+    with pytest.raises(CheckreinError, match="same --user-model"):
+        evaluate(clerk, [CASE], baseline=old, user_model="openai:gpt-4o")
+    assert not user.requests
+    with pytest.raises(CheckreinError, match="same --user-model"):
+        compare(old, evaluate(clerk, [CASE], user_model="openai:gpt-4o"))
+
+
 def test_a_goal_beside_an_input_stays_metadata_and_keeps_its_hash():
     (case,) = load_dataset([{"input": "Hi", "goal": "refund"}])
     assert (case.goal, case.metadata, case.id, case.hash) == (None, {"goal": "refund"}, "893ecedb", "b9f2f32c308f4a19")
@@ -195,7 +206,6 @@ def test_a_real_model_holds_a_conversation(local_model, monkeypatch):
     run = evaluate(lambda message, history: answers[len(history) // 2], [case], user_model=local_model)
 
     (trial,) = run.trials
-    print(trial)
     assert (trial.outcome, [turn["output"] for turn in trial.turns]) == ("completed", answers)
     calls = [load_trace(trace_id).model_calls[0] for trace_id in trial.user_trace_ids]
     assert [call.output_messages[0]["content"].strip() for call in calls[:2]] == trial.input
