@@ -15,6 +15,7 @@ from ...core.display import dollars, duration, shorten
 from ...core.errors import CheckreinError
 from ...core.files import read_text
 from ...core.jsontext import parse_or_keep, to_json, to_text
+from ...harness.programs import has_unknown_steps
 from ...tracing.traces.trace import Trace, TraceSpan
 from ..datasets.dataset import Case, digest
 from ..runs.trial import Trial
@@ -223,7 +224,9 @@ def tool_calls(order: str = "any") -> Scorer:
     if order not in ("any", "ordered", "exact"):
         raise CheckreinError(f"tool_calls={order} is not known. Write tool_calls, or add =ordered or =exact.")
 
-    def called(case: Case, trace: Trace) -> tuple[bool, str | None]:
+    def called(case: Case, trace: Trace) -> tuple[bool | None, str | None]:
+        if has_unknown_steps(trace):
+            return None, "The target sent no spans, so its steps are unknown."
         wanted, made = _expected_calls(case), trace.tool_calls
         if not wanted or order == "exact":
             passed = len(wanted) == len(made) and all(map(ExpectedCall.fits, wanted, made))
@@ -242,7 +245,9 @@ def max_steps(limit: str = "") -> Scorer:
     """Pass a trial with at most `limit` model and tool calls."""
     most = _parse_number("max_steps", limit, "6")
 
-    def within(trace: Trace) -> tuple[bool, str]:
+    def within(trace: Trace) -> tuple[bool | None, str]:
+        if has_unknown_steps(trace):
+            return None, "The target sent no spans, so its steps are unknown."
         calls = [call for call in (*trace.model_calls, *trace.tool_calls) if call.step or call.kind != "embedding"]
         steps = len({call.step or call.span.span_id for call in calls})  # a retry is the same step
         return steps <= most, f"{steps} steps"
