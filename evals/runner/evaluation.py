@@ -17,7 +17,7 @@ from ...harness.models import Model
 from ...tracing import flush
 from ...versions import resolve
 from ...versions.lookup import PromptRef
-from ..comparisons.fairness import check_scored_alike, score_command
+from ..comparisons.fairness import check_scored_alike, score_command, unlike_users
 from ..comparisons.stopping import StoppingRule
 from ..datasets.dataset import Dataset, load_dataset, refuse_unread_answers, refuse_unread_criteria
 from ..runs.run import Run, RunRef, load_run
@@ -131,6 +131,9 @@ def evaluate(
         if earlier:
             _check_baseline(earlier, data, chosen[0])
             check_scored_alike(earlier, chosen[:1], f"{earlier.name} cannot be the baseline")
+            user = runner.simulated_user.identity if any(case.goal for case in data) else None
+            if reason := unlike_users(earlier.info.simulated_user, user):
+                raise CheckreinError(f"{earlier.name} cannot be the baseline of this evaluation. {reason}")
         rule = stopping_rule(until_decided, chosen, len(versions) > 1 or earlier is not None, stop_on_harm)
         if stop_on_harm and len(versions) == 1 and not earlier:
             raise CheckreinError(

@@ -24,7 +24,7 @@ from ..reports.figures import cost_text, score_text
 from ..reports.reported import Reported
 from .notes import reuse_notes, stopping_notes
 from .run_log import RunLog
-from .trial import NOT_RUN, CostNote, RunInfo, Trial
+from .trial import NOT_RUN, CostNote, Ending, RunInfo, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,7 +38,7 @@ FILE_MARKER = "checkrein_run"
 ERRORS_SHOWN = 3
 FAILED_CASES_SHOWN = 10
 HIGHEST_K_SHOWN = 8
-ENDINGS = {"goal_met": "met the goal", "gave_up": "gave up", "turn_limit": "ran out of turns"}
+ENDINGS: dict[Ending, str] = {"goal_met": "met the goal", "gave_up": "gave up", "turn_limit": "ran out of turns"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -232,7 +232,9 @@ def _with_costs(runs: list[Run]) -> list[Run]:
 
     # A reused trial's trace names the run that made it.
     names = sorted({trial.reused_from or run.name for run in runs for trial in run.trials})
-    wanted = [{}, {"purpose": ["simulated_user"]}] if any(run.info.simulated_user for run in runs) else [{}]
+    wanted: list[dict[str, list[str | None]]] = [{}]
+    if any(run.info.simulated_user for run in runs):
+        wanted.append({"purpose": ["simulated_user"]})
     filters = [Filter(where={"run": [*names], **more}) for more in wanted]
     groups = {g.key: g for each in filters for g in use(Store).cost_groups(CostQuery(by=["trace"], filter=each))}
 
