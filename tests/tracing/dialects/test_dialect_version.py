@@ -28,8 +28,8 @@ RULES = (
     "cost/savings.py",
     "storage/sums.py",
 )
-ONLY_FOR_DISPLAY = ("content.py", "__init__.py", "evaluations.py")  # no stored column comes from these
-RECORDED = (2, "3d1f744272d4899d")
+ONLY_FOR_DISPLAY = ("content.py", "__init__.py", "evaluations.py", "documents.py")  # these fill no stored column
+RECORDED = (2, "6a15ef27a493fd43")
 
 
 def code_of(path):
@@ -51,6 +51,20 @@ def test_the_version_changes_with_the_rules():
         "The rules for reading or counting spans have changed. Raise DIALECT_VERSION in tracing/rows.py, unless no "
         "stored span can come out differently or no release has had this version. Then update RECORDED."
     )
+
+
+@pytest.mark.both_engines
+def test_spans_of_the_first_version_get_their_release(monkeypatch):
+    storage_of(current_workspace()).compact()  # its modules load now, and so keep the real version
+    with monkeypatch.context() as earlier:
+        for module in (rows, manifest):
+            earlier.setattr(module, "DIALECT_VERSION", rows.FIRST_DIALECT_VERSION)
+        earlier.setattr(rows, "read_release", lambda resource: None)
+        keep(call(1, parent=None, resource={"service.version": "1.4"}))
+        storage_of(current_workspace()).compact()
+        keep(call(2, parent=None, resource={"service.version": "1.4"}), call(3, parent=None))
+
+    assert total(where={"release": ["1.4"]}).llm_calls == 2
 
 
 @pytest.mark.both_engines
