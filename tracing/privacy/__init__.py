@@ -2,7 +2,7 @@
 
 Start with `PrivacyFilter` in `filters.py`, which applies `PrivacyRules` (`rules.py`) to spans, scores and other
 values. `redactor.py` finds and replaces private text. To add a built-in pattern, add it to `_BUILT_IN` there, and
-allow its name in the `redact` setting (`core/settings.py`).
+allow its name in the `redact` setting (`core/settings.py`). `screen.py` lets the spans that hold no key skip redaction.
 """
 
 import lazy_loader

@@ -6,7 +6,7 @@ import functools
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...core.errors import CheckreinError, UnavailableError
 from ...core.forks import delay_forks
@@ -22,6 +22,9 @@ from ..rows import is_content
 from ..scores import Score
 from ..span import Attributes, Span
 from .rules import PrivacyRules, pseudonym
+
+if TYPE_CHECKING:
+    from .screen import ScreenedFields
 
 _KEPT = FACT_KEYS | {
     *tables.KIND_BY_PRESENCE,
@@ -65,6 +68,7 @@ class PrivacyFilter:
 
             self._redactor = Redactor(Patterns(rules), function)
             self._cached_fields = functools.lru_cache(maxsize=1024)(self._fields)
+            self._cached_screened_fields = functools.lru_cache(maxsize=1024)(self._screened_fields)
 
     def text(self, text: str) -> str:
         """Redact text."""
@@ -103,7 +107,12 @@ class PrivacyFilter:
         for key, scope in {id(span.scope): span.scope for span in spans}.items():
             if clean[key] is not scope and "name" in scope:  # the library's name selects its dialect, so it stays
                 clean[key] = clean[key] | {"name": scope["name"]}
-        return [self._span(span, clean[id(span.resource)], clean[id(span.scope)]) for span in spans]
+        if not self._redactor.only_finds_keys or any(clean[key] is not origin for key, origin in origins.items()):
+            return [self._span(span, clean[id(span.resource)], clean[id(span.scope)]) for span in spans]
+        from .screen import screen
+
+        cleared = zip(spans, screen(spans, self._redactor, self._cached_screened_fields), strict=True)
+        return [span if is_clear else self._span(span, span.resource, span.scope) for span, is_clear in cleared]
 
     def _span(self, span: Span, resource: Attributes, scope: Attributes) -> Span:
         text = self._redactor.text
@@ -176,6 +185,16 @@ class PrivacyFilter:
         free = [key for key in keys if key not in _NEVER_REDACTED and not is_count(key)]
         fields = [(key, key not in _IDENTITIES and not self._redactor.is_secret(key)) for key in free]
         return fields, all(self._name(key) == key for key in free)
+
+    def _screened_fields(self, keys: tuple[str, ...]) -> "ScreenedFields | None":
+        """Return the attributes that `screen` must search, or None if a name needs redacting or announces a secret."""
+        from .screen import ScreenedFields
+
+        fields, are_names_kept = self._fields(keys)
+        if not are_names_kept or any(self._redactor.is_secret(key) for key, _ in fields):
+            return None
+        free = [key for key, _ in fields]
+        return ScreenedFields(*(tuple(key for key in free if (key in _INPUTS) == side) for side in (True, False)))
 
     def _name(self, key: str) -> str:
         is_kept = key in _NEVER_REDACTED or key in _IDENTITIES or key in _INPUTS or is_count(key)

@@ -4,7 +4,9 @@
 JSON, or be JSON nested in JSON strings.
 """
 
+import bisect
 import functools
+import itertools
 import json
 import logging
 import re
@@ -22,6 +24,7 @@ SECRET_NAME = (
 )
 
 _LETTER = r"A-Za-z\x{c0}-\x{52f}"  # Latin, Greek and Cyrillic
+_PRIVATE_KEY_REST = r"(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|\z)"
 _KEYS = (
     r"\b(?:sk|gsk|xai|pplx|glpat|xox[abprs])[-_][\w-]{20,}",
     r"\b(?:[sr]k_(?:live|test)|gh[pousr]|github_pat)_\w{16,}",
@@ -31,12 +34,15 @@ _KEYS = (
     r"\bAIza[\w-]{35}",
     r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
     r"\b[Bb]earer [\w.~+/=-]{20,}",
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|\z)",
+    r"-----BEGIN [A-Z ]*PRIVATE KEY-----" + _PRIVATE_KEY_REST,
     r"""://[^\s:/@"]*:[^\s/@"]+@""",
     SECRET_NAME + r"""(?:=[^\s&"',;]{4,}|'? ?[=:] ?'[^'\n]+'| ?= ?"[^"\n]+")""",
 )
 # At any depth of JSON escaping, an API key matches one of these, even if one of its own characters is escaped.
-_KEY_HINTS = (*(key.replace(r"\b", "") for key in _KEYS), SECRET_NAME.replace(r"\b", ""), r"://|\\/|\\u00[2-7]")
+_KEY_HINTS = (
+    *(key.replace(r"\b", "").removesuffix(_PRIVATE_KEY_REST) for key in (*_KEYS, SECRET_NAME)),
+    r"://|\\/|\\u00[2-7]",
+)
 _PHONES = (
     r"\B\+[1-9](?:[ .-]?\(?\d\)?){6,13}[ .-]?\d\b",
     r"(?:\b1[ -]?)?\([2-9]\d\d\) ?\d{3}[ .-]?\d{4}\b",
@@ -93,7 +99,8 @@ class Patterns:
         self._anchored = any(_ANCHOR.search(pattern) for _, pattern in rules.patterns)
         hints = [pattern for _, pattern in enabled] + [SECRET_NAME + r'"\s*:\s*"'] * self.secret_fields
         self._hints = _search_set(hints)
-        self._key_hints = _search_set(_KEY_HINTS) if enabled == [_BUILT_IN["keys"]] else None
+        self.only_keys = enabled == [_BUILT_IN["keys"]]
+        self._key_hints = _search_set(_KEY_HINTS) if self.only_keys else None
         # Placeholders and UUIDs are matched only so that they are skipped.
         choices = [(None, _PLACEHOLDER), *enabled, (None, _UUID)]
         self._all = _compile("|".join(f"(?P<rule_{n}>{pattern})" for n, (_, pattern) in enumerate(choices)))
@@ -112,6 +119,20 @@ class Patterns:
         True.
         """
         return self._key_hints is None or self._key_hints.Match(text) is not None
+
+    @functools.cached_property
+    def _any_key_hint(self) -> Any:
+        return _compile("|".join(_KEY_HINTS))
+
+    def with_key_hints(self, texts: list[str]) -> set[int]:
+        """Return the indexes of the texts that may hold an API key, at any depth of JSON escaping."""
+        raw = [text.encode(errors="surrogatepass") for text in texts]
+        joined, ends = b"\n".join(raw), list(itertools.accumulate(len(each) + 1 for each in raw))
+        found, position = set(), 0
+        while position < len(joined) and (match := self._any_key_hint.search(joined, position)):
+            found.add(place := bisect.bisect_right(ends, match.start()))
+            position = ends[place]
+        return found
 
     def replace(self, text: str) -> str:
         """Replace each match in plain text with a placeholder."""
@@ -189,6 +210,8 @@ class Redactor:
         self._histories: dict[str, tuple[str, str]] = {}  # by trace id: its latest messages, raw and redacted
         self._function_failed = False
         self._replace_short = functools.lru_cache(maxsize=8192)(patterns.replace)
+        self.only_finds_keys = patterns.only_keys and not function
+        self.with_key_hints = patterns.with_key_hints
 
     def text(self, text: str) -> str:
         """Redact text.
@@ -208,22 +231,40 @@ class Redactor:
         A call usually repeats the previous call's messages and adds a few. The previous result for `trace_id` is then
         reused, and only the new messages are searched.
         """
-        if not (text.startswith("[{") and text.endswith("}]")):
+        if not is_history(text):
             return self.text(text)
         last, last_redacted = self._histories.get(trace_id, ("", ""))
-        if last and (comma := _NEXT_OBJECT.match(text, len(last) - 1)) and text.startswith(last[:-1]):
-            rest = text[comma.end() :]
+        if (rest := added_messages(last, text)) is not None:
             redacted_rest = self._redact(rest, 0)
             is_clean = last_redacted is last and redacted_rest == rest
-            redacted = text if is_clean else "".join((last_redacted[:-1], comma[0], redacted_rest))
+            comma = text[len(last) - 1 : -len(rest)]
+            redacted = text if is_clean else "".join((last_redacted[:-1], comma, redacted_rest))
         else:
             redacted = self.text(text)
             redacted = text if redacted == text else redacted
-        if len(text) <= MAX_HISTORY_CHARACTERS and redacted.endswith("}]"):
+        if redacted.endswith("}]"):
+            self._remember(trace_id, text, redacted)
+        return redacted
+
+    def last_history(self, trace_id: str) -> str:
+        """Return the latest input messages that are remembered for a trace, or an empty string."""
+        return self._histories.get(trace_id, ("", ""))[0]
+
+    def extend_clean_history(self, trace_id: str, earlier: str, text: str) -> bool:
+        """Return whether `earlier` is a trace's latest history, and needed no redaction. If so, `text` succeeds it.
+
+        The caller must have found that the messages that `text` adds to `earlier` need no redaction.
+        """
+        last, last_redacted = self._histories.get(trace_id, ("", ""))
+        if is_clean := last is earlier and last_redacted is earlier:
+            self._remember(trace_id, text, text)
+        return is_clean
+
+    def _remember(self, trace_id: str, text: str, redacted: str) -> None:
+        if len(text) <= MAX_HISTORY_CHARACTERS:
             if len(self._histories) >= MAX_HISTORIES:
                 self._histories = {}
             self._histories[trace_id] = text, redacted
-        return redacted
 
     def value(self, value: Any, name: str = "") -> Any:
         """Redact a JSON value. `name` is the key under which the value was found.
@@ -330,6 +371,18 @@ class Redactor:
             self._function_failed = True
             return placeholder("unchecked")
         return redacted.encode(errors="replace").decode()
+
+
+def is_history(text: str) -> bool:
+    """Return whether an input looks like a JSON list of messages."""
+    return text.startswith("[{") and text.endswith("}]")
+
+
+def added_messages(earlier: str, text: str) -> str | None:
+    """Return the end of the JSON list `text`, after the messages of the list `earlier`, or None if it has others."""
+    if earlier and (comma := _NEXT_OBJECT.match(text, len(earlier) - 1)) and text.startswith(earlier[:-1]):
+        return text[comma.end() :]
+    return None
 
 
 @functools.lru_cache(maxsize=8192)
