@@ -14,7 +14,7 @@ from .. import names
 from ..span import Attributes, Span
 from . import usage_tables as tables
 from .tables import METADATA_PREFIXES
-from .usage_fields import IGNORED, UNREAD, UsageName, namespace_of, read_name, usage_fields
+from .usage_fields import HOLDERS, IGNORED, UNREAD, UsageName, direct_usage_keys, namespace_of, read_name, usage_fields
 from .values import MAX_COUNT, read_amount, read_count
 
 MAX_REASONS = 6
@@ -39,7 +39,8 @@ _PARTS = {  # by the reason to report: a count, and two sub-counts whose sum mus
     "modalities above cache reads": (READ, AUDIO_READ, "cache_image"),
     "cache lifetimes above cache writes": (WRITE, "cache_write_5m", WRITE_1H),
 }
-_FINER_PARTS = frozenset(tables.COUNTS) - {*_WHOLES, READ, WRITE, REASONING}
+_USUAL_COUNTS = frozenset((*_WHOLES, READ, WRITE, REASONING))
+_FINER_PARTS = frozenset(tables.COUNTS) - _USUAL_COUNTS
 
 Counts = dict[str, int]
 
@@ -58,6 +59,7 @@ class _Traits(NamedTuple):
     bare: list[str]  # counts in no namespace
     unknown: list[str]  # usage-like attributes in no known namespace
     flags: list[str]
+    usual: list[tuple[str, str]] | None = None  # (attribute, count), if there are only usual counts and no quirk
 
 
 class _UsagePlan(NamedTuple):
@@ -81,6 +83,11 @@ def read_usage(span: Span, keys: tuple[str, ...], facts: dict[str, Any]) -> dict
     """
     attributes, is_model = span.attributes, facts["kind"] in ("llm", "embedding")
     traits = _traits(keys, str(span.scope.get("name", "")), facts.get("provider"), facts.get("model"), is_model)
+    if traits.usual is not None and (not is_model or HOLDERS.isdisjoint(attributes)):
+        if not traits.usual:
+            return {}
+        if usual := _consistent_counts(attributes, traits.usual):
+            return usual
     fields = usage_fields(attributes, keys, is_model)
     if traits.bare:
         fields = fields | {key: attributes[key] for key in traits.bare}
@@ -122,6 +129,21 @@ def read_usage(span: Span, keys: tuple[str, ...], facts: dict[str, Any]) -> dict
     return usage
 
 
+def _consistent_counts(attributes: Attributes, usual: list[tuple[str, str]]) -> Counts | None:
+    """Return the usual counts by column name, or None unless they are valid and agree with each other.
+
+    Such counts need no correction and give no reason for an inexact cost, so `read_usage` can return them as they are.
+    """
+    counts = {}
+    for key, count in usual:
+        value = counts[count] = attributes[key]
+        if type(value) is not int or not 0 <= value <= MAX_COUNT:
+            return None
+    get, sent, received = counts.get, counts[INPUT], counts.get(OUTPUT, 0)
+    adds_up = counts.pop("total", sent + received) == sent + received
+    return counts if adds_up and get(READ, 0) + get(WRITE, 0) <= sent and get(REASONING, 0) <= received else None
+
+
 def with_usage_of(span: Span, attributes: Attributes, is_model: bool) -> Attributes:
     """Return `attributes`, making sure that the span's usage can still be read from them.
 
@@ -154,7 +176,7 @@ def _traits(keys: tuple[str, ...], scope: str, provider: str | None, model: str 
     full_name = f"{provider or ''}/{model or ''}"
     unknown = [key for key in keys if is_model and _is_unknown_usage(key)]
     bare = [key for key in unknown if "." not in key] if _matches_any(tables.BARE_NAMES, keys, scope) else []
-    return _Traits(
+    traits = _Traits(
         is_ours=scope in (names.SCOPE, names.RECORDER),
         cache_is_outside=_matches_any(tables.CACHE_OUTSIDE_INPUT, keys, scope, full_name),
         thinking_is_outside=bool(tables.THINKING_OUTSIDE_OUTPUT.search(model or "")),
@@ -164,6 +186,21 @@ def _traits(keys: tuple[str, ...], scope: str, provider: str | None, model: str 
         unknown=[key for key in unknown if key not in bare],
         flags=[key for key in (tables.INEXACT, names.CONTENT_REMOVED, *tables.FREE_MARKS) if key in keys],
     )
+    has_quirks = unknown or traits.cache_is_outside or traits.omissions or traits.flags
+    return traits if has_quirks else traits._replace(usual=_usual_counts(direct_usage_keys(keys, is_model)))
+
+
+def _usual_counts(keys: list[str] | None) -> list[tuple[str, str]] | None:
+    """Return `(attribute, count)` for each of these usage fields, or None unless each gives a different usual count.
+
+    If there are any fields, one of them must give the input.
+    """
+    if not keys:
+        return None if keys is None else []
+    plan = _plan(tuple(keys))
+    given = {count for _, count in plan.counts}
+    is_usual = len(given) == len(keys) and INPUT in given and given <= _USUAL_COUNTS
+    return plan.counts if is_usual and not (plan.buckets or plan.named_tiers or plan.costs or plan.unplaced) else None
 
 
 def _is_unknown_usage(key: str) -> bool:

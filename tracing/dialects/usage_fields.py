@@ -26,6 +26,7 @@ _HINTS = tables.FIELDS | dict.fromkeys(tables.REPLIES, ("usage", "service_tier")
 _LONGEST_FIRST = sorted(tables.NAMESPACES, key=len, reverse=True)
 _TIERS = frozenset((*tables.BILLED_TIERS, *tables.REQUESTED_TIERS))
 _HOLDERS = (*tables.REPLIES, *tables.FIELDS, tables.VERCEL)
+HOLDERS = frozenset(_HOLDERS)  # the attributes of a model span whose JSON is searched for usage
 
 
 def namespace_of(key: str) -> str | None:
@@ -54,11 +55,20 @@ def usage_fields(attributes: Attributes, keys: tuple[str, ...], is_model: bool) 
         _flatten(fields, key, found := _parse(attributes[key]))
         if isinstance(found, str) and _COUNT_IN_TEXT.search(found):
             fields[key] = 1  # unparsable counts: this field makes the call inexact
-    if is_model and not attributes.keys().isdisjoint(_HOLDERS):
+    if is_model and not HOLDERS.isdisjoint(attributes):
         for key in _HOLDERS:
             if key in attributes:
                 _search(fields, key, attributes[key])
     return fields
+
+
+def direct_usage_keys(keys: tuple[str, ...], is_model: bool) -> list[str] | None:
+    """Return the attributes that are usage fields themselves, or None if other attributes may hold or imply more.
+
+    `keys` leaves out the attributes with content, so check those against `HOLDERS`.
+    """
+    plain, objects, is_kept = _layout(keys, is_model)
+    return None if objects or is_kept or any(mark in keys for mark, *_ in tables.IMPLIED_COUNTS) else plain
 
 
 @functools.lru_cache(maxsize=1024)

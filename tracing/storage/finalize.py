@@ -17,6 +17,7 @@ from ..span import LOG
 from ..traces.finalize import finalize_trace
 from .columns import FACTS, to_dicts, to_table
 from .segments import concatenate, oldest_version
+from .simple_traces import finalize_simple_traces
 
 _ROWS_AT_A_TIME = 5_000  # as Python objects, rows take ten times the memory
 _UNTOUCHED = ("name", "otel_kind", "tool_call_id", "error_type", "truncated", "input_corrected", "dialect_version")
@@ -29,7 +30,13 @@ _WORKED_ON = pa.schema(field for field in _READ if field.name not in _ONLY_READ)
 
 
 def finalize_table(table: pa.Table) -> pa.Table:
-    """Deduplicate spans, finalize each trace, and sort by trace. Of a span's duplicates, the first is kept."""
+    """Deduplicate spans, finalize each trace, and group by trace. Of a span's duplicates, the first is kept."""
+    simple, others = finalize_simple_traces(table)
+    return pa.concat_tables([simple, finalize_each_trace(others)]) if len(others) else simple
+
+
+def finalize_each_trace(table: pa.Table) -> pa.Table:
+    """Do the work of `finalize_table` one trace at a time, which handles traces of every shape."""
     order = pc.sort_indices(table["trace_id"])  # stable
     facts = table.select(_READ.names).take(order).append_column("position", order)
     parts, positions = [_WORKED_ON.empty_table()], []

@@ -26,10 +26,11 @@ RULES = (
     "traces/calls.py",
     "traces/finalize.py",
     "cost/savings.py",
+    "storage/simple_traces.py",
     "storage/sums.py",
 )
 ONLY_FOR_DISPLAY = ("content.py", "__init__.py", "evaluations.py", "documents.py")  # these fill no stored column
-RECORDED = (2, "6a15ef27a493fd43")
+RECORDED = (2, "77631bb8a74bb6fa")
 
 
 def code_of(path):

@@ -6,6 +6,7 @@ recorded_calls.jsonl.gz has model spans that real instrumentations made against 
 import ast
 import dataclasses
 import json
+import random
 import re
 from pathlib import Path
 
@@ -526,3 +527,25 @@ def test_any_value_in_the_place_of_usage_is_read_without_an_error(attributes):
     for one in (model_span(attributes), *GUARDS["no content"].spans([model_span(attributes)])):
         found = usage(one)
         assert all(type(count) is int and count > 0 for name, count in found.items() if name in PLAIN)
+
+
+def test_the_shortcut_for_usual_counts_agrees_with_the_full_checks():
+    rng = random.Random(0)
+    spaces = ("gen_ai.usage", "gen_ai.usage", "llm.token_count", "ai.usage", *usage_tables.NAMESPACES)
+    usual = ("output_tokens", "total_tokens", "cache_read.input_tokens", "cache_write_tokens", "reasoning_tokens")
+    rare = ("prompt", "input", "cache_read_input_tokens", "thoughts", "flex_output", "audio_tokens", "cost", "details")
+    others = [
+        *({"cache_ttl": "1h", "cache_creation_tokens": 4}, {"openai.response.service_tier": "flex"}, {"my_tokens": 3}),
+        *(reply(usage={"prompt_tokens": 9}), {usage_tables.KEPT: '{"ai.usage.tokens": 1}'}, {"ai.operationId": "x"}),
+        *({names.OPERATION: operation} for operation in ("embeddings", "execute_tool", "invoke_agent")),
+    ]
+    for _ in range(4_000):
+        chosen = ["input_tokens"] * (rng.random() < 0.9) + rng.sample(usual, rng.randrange(4))
+        chosen += rng.sample(rare, rng.random() < 0.2)
+        values = (0, 2, 2, 4, 4, 6) if rng.random() < 0.9 else (4, -1, 2.0, "4", True, None, 10**12)
+        attributes = under(rng.choice(spaces), **{name: rng.choice(values) for name in chosen})
+        attributes |= rng.choice(others) if rng.random() < 0.3 else {}
+        sender = rng.choice(("gpt-5.4", "gemini-3-pro")), rng.choice(("app", OTEL + "bedrock", OTEL + "openai_v2"))
+        # A gateway's mark changes no usage when it is false, but a span that has one gets the full checks.
+        short, full = (to_row(model_span(attributes | mark, *sender)) for mark in ({}, {"litellm.cache_hit": False}))
+        assert short | {"attributes": ""} == full | {"attributes": ""}, attributes

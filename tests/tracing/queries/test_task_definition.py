@@ -75,6 +75,9 @@ def store_as(request, monkeypatch):
             patch.setattr("checkrein.tracing.storage.segments.MIN_SUMMED_SPANS", 1)
             if request.param == "format 1":
                 patch.setattr("checkrein.tracing.storage.finalize.finalize_trace", finalize_unmarked)
+                patch.setattr(
+                    "checkrein.tracing.storage.finalize.finalize_simple_traces", lambda rows: (rows[:0], rows)
+                )
             if request.param != "uncompacted":
                 use(Store).compact()
 
