@@ -62,6 +62,16 @@ def _falls_due_soon(workspace: Workspace) -> bool:
             return compaction_is_due(now)
 
 
+class _NoPandas:
+    """An import hook that hides pandas. pyarrow would import it at first use, which doubles the time to start."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("Maintenance runs without pandas.", name=name)
+
+
 if __name__ == "__main__":
+    sys.meta_path.insert(0, _NoPandas)
     gc.set_threshold(100_000)  # rows are many, and form no cycles
     main(Workspace(Path(sys.argv[1]), Path(sys.argv[2])))
