@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import tempfile
 import time
 import uuid
@@ -13,6 +14,7 @@ import pyarrow as pa
 
 from .checksums import require_intact
 from .columns import SCHEMA
+from .footers import read_footer
 from .manifest import Segment
 from .trace_index import may_hold
 
@@ -20,6 +22,7 @@ Connection = duckdb.DuckDBPyConnection
 
 ENGINE_SECONDS = 60  # an engine is replaced this often, since it caches the footers even of deleted files
 _TYPES = {"string": "VARCHAR", "large_string": "VARCHAR", "int64": "BIGINT", "int32": "INTEGER"}
+_WILDCARD = re.compile(r"[*?[]")
 
 MAX_SQL_SECONDS = 600  # on a server, a query keeps running after its client disconnects
 
@@ -72,20 +75,44 @@ def literal(text: str) -> str:
 
 
 def scan(segments: Sequence[Segment]) -> str:
-    """Return SQL, to follow FROM, that reads the rows of `segments`. Raise DamagedError if a segment is damaged."""
-    for segment in segments:
-        require_intact(segment)
-    return scan_files([segment.path for segment in segments], SCHEMA) if segments else "no_rows"
+    """Return SQL, to follow FROM, that reads the rows of `segments`. Raise DamagedError if a segment is damaged.
+
+    The rows also have the column `filename`.
+    """
+    return _read_parquet(_intact_paths(segments), SCHEMA) if segments else "no_rows"
+
+
+def scan_for_queries(segments: Sequence[Segment]) -> str:
+    """Return SQL like that of `scan`, without `filename`, that is faster for long queries on long-lived segments."""
+    return scan_files(_intact_paths(segments), SCHEMA) if segments else "no_rows"
 
 
 def scan_files(paths: Sequence[Path], schema: pa.Schema) -> str:
-    """Return SQL, to follow FROM, that reads these Parquet files. A column that a file lacks reads as null."""
+    """Return SQL, to follow FROM, that reads these Parquet files. A column that a file lacks reads as null.
+
+    A column that all of them lack is a constant, so that DuckDB drops the parts of a query that depend on it.
+    """
+    used = frozenset().union(*{read_footer(path).columns for path in paths})
+    columns = (f'"{name}"' if name in used else f'NULL::{kind} AS "{name}"' for name, kind in _types(schema).items())
+    return f"(SELECT {', '.join(columns)} FROM {_read_parquet(paths, [f for f in schema if f.name in used])})"
+
+
+def _intact_paths(segments: Sequence[Segment]) -> list[Path]:
+    for segment in segments:
+        require_intact(segment)
+    return [segment.path for segment in segments]
+
+
+def _read_parquet(paths: Sequence[Path], fields: Iterable[pa.Field]) -> str:
     files = ", ".join(literal(_without_wildcards(path)) for path in paths)
-    types = {field.name: _TYPES.get(str(field.type), field.type) for field in schema}
     columns = ", ".join(
-        f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}" for name, kind in types.items()
+        f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}" for name, kind in _types(fields).items()
     )
     return f"read_parquet([{files}], hive_partitioning = false, schema = MAP {{{columns}}})"
+
+
+def _types(fields: Iterable[pa.Field]) -> dict[str, str]:
+    return {field.name: _TYPES.get(kind := str(field.type), kind) for field in fields}
 
 
 def segments_holding(db: Connection, segments: Sequence[Segment], trace_ids: pa.Array) -> list[Segment]:
@@ -123,4 +150,4 @@ def confine(db: Connection, segments: Iterable[Segment]) -> None:
 
 
 def _without_wildcards(path: Path) -> str:
-    return "".join(f"[{character}]" if character in "*?[" else character for character in str(path))
+    return _WILDCARD.sub(r"[\g<0>]", str(path))

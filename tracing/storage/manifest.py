@@ -4,6 +4,7 @@ An append adds a staged batch (JSON in the catalog) or a raw segment (a Parquet 
 replaces them with finalized segments. In the catalog, the column `settled` marks those.
 """
 
+import functools
 import sqlite3
 import time
 from collections.abc import Iterable, Mapping
@@ -20,6 +21,10 @@ _COLUMNS = (
     "name, settled, spans, bytes, price_keys, first_ns, last_ns, has_sums, checksums, checked_ns, damaged, "
     "dialect_version"
 )
+
+# Each query lists the files of all segments, and building a path takes longer than checking its file.
+_joined = functools.lru_cache(maxsize=16_384)(Path.joinpath)
+_with_suffix = functools.lru_cache(maxsize=16_384)(Path.with_suffix)
 
 
 class Checksum(NamedTuple):
@@ -61,11 +66,11 @@ class Segment:
 
     @property
     def sums_path(self) -> Path:
-        return self.path.with_suffix(".sums.parquet")
+        return _with_suffix(self.path, ".sums.parquet")
 
     @property
     def ids_path(self) -> Path:
-        return self.path.with_suffix(".ids")
+        return _with_suffix(self.path, ".ids")
 
     @property
     def derived_files(self) -> list[Path]:
@@ -124,7 +129,16 @@ def read_segments(db: sqlite3.Connection, folder: Path) -> list[Segment]:
     rows = db.execute(f"SELECT {_COLUMNS} FROM segments ORDER BY id")
     return [
         Segment(
-            *(folder / name, bool(finalized), spans, size, tuple(orjson.loads(keys)), first, last, bool(has_sums)),
+            *(
+                _joined(folder, name),
+                bool(finalized),
+                spans,
+                size,
+                tuple(orjson.loads(keys)),
+                first,
+                last,
+                bool(has_sums),
+            ),
             checksums={file: Checksum(*values) for file, values in orjson.loads(checksums).items()},
             checked_ns=checked_ns,
             damaged=bool(damaged),
