@@ -28,6 +28,7 @@ INTERNALS_USED_BY_TESTS = {
     "checkrein.tracing.storage.engine",
     "checkrein.tracing.storage.erasure",
     "checkrein.tracing.storage.file_storage",
+    "checkrein.tracing.storage.finalize",
     "checkrein.tracing.storage.manifest",
     "checkrein.tracing.storage.media",
     "checkrein.tracing.storage.segments",

@@ -41,54 +41,47 @@ _CONVERSATION_ORDERS = {
 }
 
 
-def previews(snapshot: Snapshot, tops: list[Row]) -> dict[str, Row]:
-    """Return the short `input`, `output` and `error` that a list shows for each trace, by trace id.
+def _shorten_texts(snapshot: Snapshot, tops: list[Row]) -> None:
+    """Replace the `input` and `output` of each trace's top span with the short text that a list shows.
 
-    `tops` has the span that represents each trace. Call `snapshot.narrow` with those traces first.
+    Call `snapshot.narrow` with those traces first.
 
-    If another instrumentation recorded that span, it may have no text, or may hold a framework's whole state. The
+    If another instrumentation recorded the top span, it may have no text, or may hold a framework's whole state. The
     preview is then the last message in that state, or else comes from the trace's model calls or agent spans.
     """
-    external = {top["trace_id"] for top in tops if top["sender"] != names.SCOPE}
-    snapshot.db.register("previewed", pa.table({key: [top[key] for top in tops] for key in ("trace_id", "span_id")}))
-    rows = snapshot.rows(f"""
-        SELECT trace_id, input_key, left(input, {_MAX_READ}) AS input, output_key,
-            left(output, {_MAX_READ}) AS output, left(status_message, {PREVIEW_LENGTH}) AS error
-        FROM whole SEMI JOIN previewed USING (trace_id, span_id) WHERE is_top
-    """)
-    found = {row["trace_id"]: row for row in rows}
-    lacks_text = any(None in (found[trace_id]["input"], found[trace_id]["output"]) for trace_id in external)
-    calls, inner = (_first_and_last_calls(snapshot), _first_agents(snapshot)) if lacks_text else ({}, {})
-    for trace_id, own in found.items():
+    lacks_text = any(top["sender"] != names.SCOPE and None in (top["input"], top["output"]) for top in tops)
+    inner_texts = _inner_texts(snapshot) if lacks_text else {}
+    for top in tops:
+        inner = inner_texts.get(top["trace_id"], {})
         for side, role in (("input", "user"), ("output", "assistant")):
-            if trace_id in external:
-                source = own if own[side] is not None else calls.get(trace_id, {})
-                fallback = inner.get(trace_id, {}).get(side) if own[side] is None else own[side]
-                own[side] = last_message_text(_messages(source, side), role) or fallback
-            own[side] = own[side] and own[side][:PREVIEW_LENGTH]
-    return found
+            text = top[side]
+            if top["sender"] != names.SCOPE:
+                source, fallback = (inner, inner.get(f"agent_{side}")) if text is None else (top, text)
+                text = (source and last_message_text(_messages(source, side), role)) or fallback
+            top[side] = text and text[:PREVIEW_LENGTH]
 
 
-def _first_and_last_calls(snapshot: Snapshot) -> dict[str, Row]:
-    """Return the input of each trace's first model call, and the output of its last."""
+def _inner_texts(snapshot: Snapshot) -> dict[str, Row]:
+    """Return the text of the spans below each trace's top span, by trace id.
+
+    A row has the input of the trace's first model call, and the output of its last. `agent_input` and `agent_output`
+    are the first input and the first output among its agent and chain spans.
+    """
     content = f"if(length(content) <= {_MAX_READ}, content, NULL)"  # messages that are spread over many attributes
+    calls, agents = "FILTER (kind = 'llm')", "FILTER (kind <> 'llm')"
     rows = snapshot.rows(f"""
         SELECT trace_id,
-            arg_min(input_key, start_ns) AS input_key, arg_min(left(input, {_MAX_READ}), start_ns) AS input,
-            arg_max(output_key, end_ns) AS output_key, arg_max(left(output, {_MAX_READ}), end_ns) AS output,
-            arg_min({content}, start_ns) AS input_content, arg_max({content}, end_ns) AS output_content
-        FROM stored WHERE kind = 'llm' AND (input IS NOT NULL OR output IS NOT NULL OR content IS NOT NULL)
+            arg_min(input_key, start_ns) {calls} AS input_key,
+            arg_min(left(input, {_MAX_READ}), start_ns) {calls} AS input,
+            arg_min({content}, start_ns) {calls} AS input_content,
+            arg_min(left(input, {PREVIEW_LENGTH}), start_ns) {agents} AS agent_input,
+            arg_max(output_key, end_ns) {calls} AS output_key,
+            arg_max(left(output, {_MAX_READ}), end_ns) {calls} AS output,
+            arg_max({content}, end_ns) {calls} AS output_content,
+            arg_min(left(output, {PREVIEW_LENGTH}), start_ns) {agents} AS agent_output
+        FROM stored
+        WHERE kind IN ('llm', 'agent', 'chain') AND (input IS NOT NULL OR output IS NOT NULL OR content IS NOT NULL)
         GROUP BY trace_id
-    """)
-    return {row["trace_id"]: row for row in rows}
-
-
-def _first_agents(snapshot: Snapshot) -> dict[str, Row]:
-    """Return the first input and the first output among each trace's agent and chain spans."""
-    rows = snapshot.rows(f"""
-        SELECT trace_id, arg_min(left(input, {PREVIEW_LENGTH}), start_ns) AS input,
-            arg_min(left(output, {PREVIEW_LENGTH}), start_ns) AS output
-        FROM stored WHERE kind IN ('agent', 'chain') GROUP BY trace_id
     """)
     return {row["trace_id"]: row for row in rows}
 
@@ -123,10 +116,12 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
     ids = [top["trace_id"] for top in chosen]
     snapshot.narrow(ids, min(top["trace_start_ns"] for top in chosen))
     snapshot.create_sum_views()
-    tops = snapshot.rows("""
-        SELECT trace_id, span_id, name, trace_start_ns AS start_ns, trace_end_ns, status, sender,
-            status_code, error_type, agent, version, "user", conversation, env, release, purpose, run, "case", metadata
-        FROM facts WHERE is_top AND trace_id IN (FROM page)
+    tops = snapshot.rows(f"""
+        SELECT trace_id, name, trace_start_ns AS start_ns, trace_end_ns, status, sender,
+            status_code, error_type, agent, version, "user", conversation, env, release, purpose, run, "case", metadata,
+            input_key, left(input, {_MAX_READ}) AS input, output_key, left(output, {_MAX_READ}) AS output,
+            left(status_message, {PREVIEW_LENGTH}) AS error
+        FROM whole WHERE is_top AND trace_id IN (FROM page)
     """)
     tops.sort(key=lambda top: ids.index(top["trace_id"]))
     sums = snapshot.rows(f"""
@@ -137,7 +132,7 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
     for row in sums:
         span_counts[row["trace_id"]] += row.pop("spans")
     spend_of = {(row.pop("trace_id"), row.pop("purpose")): row for row in sums}
-    text_of = previews(snapshot, tops)
+    _shorten_texts(snapshot, tops)
     scores = snapshot.scores.of((top["trace_id"] for top in tops), (top["conversation"] for top in tops))
     scores_of = defaultdict(list)
     for score in scores:
@@ -145,7 +140,7 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
 
     summaries = []
     for top in tops:
-        trace_id, text = top["trace_id"], text_of[top["trace_id"]]
+        trace_id = top["trace_id"]
         own = sorted(scores_of[trace_id, None] + scores_of[None, top["conversation"]], key=lambda s: s.time_ns)
         summaries.append(
             TraceSummary(
@@ -155,9 +150,9 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
                 spans=span_counts[trace_id],
                 duration_ms=max(top["trace_end_ns"] - top["start_ns"], 0) / 1e6,
                 metadata=orjson.loads(top["metadata"] or "{}"),
-                input=text["input"],
-                output=text["output"],
-                error=(text["error"] or top["error_type"] or "error") if top["status_code"] == STATUS_ERROR else None,
+                input=top["input"],
+                output=top["output"],
+                error=(top["error"] or top["error_type"] or "error") if top["status_code"] == STATUS_ERROR else None,
                 scores={score.name: score.value for score in own},
             )
         )

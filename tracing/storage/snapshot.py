@@ -25,6 +25,7 @@ from . import engine, pricing, sums
 from .checksums import is_usable
 from .columns import BULK, FACTS, SCHEMA, TRACE_IDS
 from .finalize import finalize_table, remap_table
+from .footers import read_footer
 from .manifest import Manifest, Segment
 from .score_table import ScoreTable
 from .segments import concatenate, only_traces, price_keys, read_rows, read_staged, without_traces
@@ -107,30 +108,24 @@ class Snapshot:
         db.register("staged", uncompacted.staged)
         db.register("reopened", uncompacted.reopened)
         db.register("rates", pricing.rate_table(self.price_keys, prices.rates))
-        facts, bulk = (", ".join(f'"{name}"' for name in schema.names) for schema in (FACTS, BULK))
         self._is_reopened = is_reopened = "trace_id IN (FROM reopened)" if uncompacted.reopened.num_rows else "false"
+        self._uncompacted_ids, self._has_uncompacted = uncompacted.facts["trace_id"], uncompacted.facts.num_rows > 0
         db.execute(f"""
-            CREATE TEMP VIEW finalized {self._lazy} AS FROM {engine.scan(finalized)};
-            CREATE TEMP VIEW uncompacted {self._lazy} AS FROM {engine.scan(raw)} UNION ALL FROM staged;
-            CREATE TEMP VIEW stored {self._lazy} AS FROM finalized UNION ALL FROM uncompacted;
             CREATE TEMP VIEW finalized_spans {self._lazy} AS
                 FROM finalized WHERE kind <> '{LOG}' AND NOT ({is_reopened});
             CREATE TEMP VIEW uncompacted_facts {self._lazy} AS FROM uncompacted_rows WHERE kind <> '{LOG}';
-            CREATE TEMP VIEW facts {self._lazy} AS SELECT {facts} FROM finalized_spans UNION ALL FROM uncompacted_facts;
             CREATE TEMP VIEW priced {self._lazy} AS {pricing.priced("facts")};
-            CREATE TEMP VIEW whole {self._lazy} AS
-                FROM finalized_spans
-                UNION ALL BY NAME
-                FROM uncompacted_facts JOIN (
-                    SELECT DISTINCT ON (trace_id, span_id) trace_id, span_id, {bulk}
-                    FROM (FROM uncompacted UNION ALL FROM finalized WHERE {is_reopened})
-                ) USING (trace_id, span_id);
+            {self._span_views(finalized, raw, "true")}
         """)
 
     @functools.cached_property
     def present_ns(self) -> int:
         """The time at which a period that runs until "now" ends: the current time plus the allowed clock skew."""
         return time.time_ns() + CLOCK_SKEW_NS
+
+    def may_lack_is_task(self) -> bool:
+        """Return False if every top span has a value in `is_task`. Those that format 1 compacted have none."""
+        return any(read_footer(segment.path).may_lack_is_task for segment in self._finalized)
 
     def rates(self) -> list[Rate]:
         """Return every rate that can apply to a stored call."""
@@ -156,23 +151,42 @@ class Snapshot:
         time, pass it as `since_ns`, so that older segments are skipped.
         """
         db, wanted = self.db, pa.array(trace_ids, pa.string())
-        finalized, raw = (
-            self._holding(each, wanted, since_ns) for each in (self.manifest.finalized, self.manifest.raw)
-        )
-        self._finalized = finalized
+        self._has_uncompacted = bool(pc.any(pc.is_in(self._uncompacted_ids, wanted)).as_py())
+        self._finalized = finalized = self._holding(self.manifest.finalized, wanted, since_ns)
+        raw = self._holding(self.manifest.raw, wanted, since_ns) if self._has_uncompacted else []
         db.register("page", pa.table({"trace_id": wanted}))
-        db.execute(f"""
-            CREATE OR REPLACE TEMP VIEW finalized {self._lazy} AS
-                FROM {engine.scan(finalized)} WHERE trace_id IN (FROM page);
-            CREATE OR REPLACE TEMP VIEW uncompacted {self._lazy} AS
-                FROM (FROM {engine.scan(raw)} UNION ALL FROM staged) WHERE trace_id IN (FROM page);
-        """)
+        db.execute(self._span_views(finalized, raw, "trace_id IN (FROM page)"))
 
     def rows(self, query: str, parameters: list[Any] | None = None) -> list[dict[str, Any]]:
         """Run a query, and return its rows as dictionaries."""
         cursor = self.db.execute(query, parameters)
         names = [column[0] for column in cursor.description]
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def _span_views(self, finalized: Sequence[Segment], raw: Sequence[Segment], where: str) -> str:
+        """Return the statements that create `stored`, `facts` and `whole` over the rows that meet `where`.
+
+        A part that can have no rows is left out, because planning it takes about as long as reading a page of traces.
+        """
+        facts, bulk = (", ".join(f'"{name}"' for name in schema.names) for schema in (FACTS, BULK))
+        views = {
+            "finalized": f"FROM {engine.scan_for_queries(finalized)} WHERE {where}",
+            "stored": "FROM finalized",
+            "facts": f"SELECT {facts} FROM finalized_spans",
+            "whole": "FROM finalized_spans",
+        }
+        if self._has_uncompacted:
+            earlier = "" if self._is_reopened == "false" else f"UNION ALL FROM finalized WHERE {self._is_reopened}"
+            views["uncompacted"] = f"FROM (FROM {engine.scan(raw)} UNION ALL FROM staged) WHERE {where}"
+            views["stored"] += " UNION ALL FROM uncompacted"
+            views["facts"] += " UNION ALL FROM uncompacted_facts"
+            views["whole"] += f"""
+                UNION ALL BY NAME
+                FROM uncompacted_facts JOIN (
+                    SELECT DISTINCT ON (trace_id, span_id) trace_id, span_id, {bulk} FROM (FROM uncompacted {earlier})
+                ) USING (trace_id, span_id)
+            """
+        return ";".join(f"CREATE OR REPLACE TEMP VIEW {name} {self._lazy} AS {rows}" for name, rows in views.items())
 
     def _sums(self, cuts_ns: Iterable[int | None]) -> str | None:
         """Return a query over the segments' files of precomputed sums, or None if no such file is usable.
@@ -186,12 +200,13 @@ class Snapshot:
         if not whole:
             return None
         summed = engine.scan_files([segment.sums_path for segment in whole], sums.SCHEMA)
-        others = engine.scan([segment for segment in finalized if segment not in whole])
-        return f"""
-            FROM {summed} WHERE NOT ({self._is_reopened})
-            UNION ALL SELECT {sums.AS_SUMS} FROM {others} WHERE kind <> '{LOG}' AND NOT ({self._is_reopened})
-            UNION ALL SELECT {sums.AS_SUMS} FROM uncompacted_facts
-        """
+        parts = [f"FROM {summed} WHERE NOT ({self._is_reopened})"]
+        if others := [segment for segment in finalized if segment not in whole]:
+            spans = f"{engine.scan_for_queries(others)} WHERE kind <> '{LOG}' AND NOT ({self._is_reopened})"
+            parts.append(f"SELECT {sums.AS_SUMS} FROM {spans}")
+        if self._has_uncompacted:
+            parts.append(f"SELECT {sums.AS_SUMS} FROM uncompacted_facts")
+        return " UNION ALL ".join(parts)
 
     def _holding(self, segments: Iterable[Segment], trace_ids: pa.Array, since_ns: int) -> list[Segment]:
         near = may_hold((segment for segment in segments if segment.last_ns >= since_ns), trace_ids)
