@@ -7,11 +7,14 @@ import os
 import sys
 from pathlib import Path
 
+from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Span
 
 from ...core.commit import current_commit
 from .. import names
 from ..dialects.facts import read_release
+from ..dialects.tables import RELEASES
 
 RELEASE_VARIABLE = "CHECKREIN_RELEASE"
 
@@ -37,6 +40,13 @@ class ReleaseMarker:
         if named:
             return {names.RELEASE: named}
         return {names.COMMIT: self._commit} if self._commit and not read_release(resource.attributes) else {}
+
+
+def remove_release(span: trace.Span) -> None:
+    """Remove this process's release from an open span that stands for another service's work."""
+    if isinstance(span, Span):
+        kept = {key: value for key, value in span.resource.attributes.items() if key not in RELEASES}
+        span._resource = Resource(kept, span.resource.schema_url)
 
 
 def _commit_of_script() -> str | None:
