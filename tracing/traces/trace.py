@@ -22,7 +22,7 @@ from ..scores import Score
 from ..span import STATUS_ERROR, Attributes, Span
 from .finalize import finalize_trace
 from .retrievals import after_reranking, distinct, outermost
-from .tree import SpanNode
+from .tree import SpanNode, build_tree
 
 _MAX_OPEN_REQUESTS = 64  # for each tool: requests by a model that no tool span has been matched to
 
@@ -216,7 +216,7 @@ class Trace:
         by_id: dict[str, Span] = {}
         for span in spans:
             by_id.setdefault(span.span_id, span)
-        nodes = finalize_trace(to_rows(by_id.values()))
+        nodes = _nest_in_reports(finalize_trace(to_rows(by_id.values())), by_id)
         _attach_logs(by_id)
         self.spans = [_trace_span(by_id, node, prices) for node in nodes]
         self.top = next(span for span in self.spans if span.facts.get("is_top"))
@@ -422,6 +422,24 @@ def _trace_span(by_id: dict[str, Span], node: SpanNode, prices: PriceList) -> Tr
     return TraceSpan(
         span, node.row, node.depth, node.parent, cost, source, duplicate_reports=duplicate_reports, inexact=inexact
     )
+
+
+def _nest_in_reports(nodes: list[SpanNode], by_id: dict[str, Span]) -> list[SpanNode]:
+    """Move each recorded call of a command under the command's own span of that call, so that a tree reads in order.
+
+    The recorder cannot know that span when it records the call.
+    """
+    moved = [
+        row
+        for row, parent, _ in nodes
+        if row["sender"] == names.RECORDER
+        and row.get("duplicate_reports")
+        and parent is not None
+        and names.PROGRAM in by_id[row["parent_id"]].attributes
+    ]
+    for row in moved:
+        row["parent_id"] = row["duplicate_reports"][0]
+    return build_tree([node.row for node in nodes]) if moved else nodes
 
 
 def _hide_duplicates(spans: list[TraceSpan]) -> None:
