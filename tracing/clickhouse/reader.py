@@ -224,6 +224,9 @@ class _ClickHouseSnapshot(Snapshot):
         db.register("rates", pricing.rate_table(self.price_keys, prices.rates))
         db.execute(f"CREATE TEMP VIEW priced AS {pricing.priced('facts')}")
 
+    def may_lack_is_task(self) -> bool:
+        return True
+
     def narrow(self, trace_ids: list[str], since_ns: int = 0) -> None:
         page = pa.table({"trace_id": pa.array(trace_ids, pa.string())})
         self.db.register("page", page)

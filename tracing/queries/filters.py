@@ -47,7 +47,7 @@ def is_task(snapshot: Snapshot, since_ns: int | None = None) -> str:
         SELECT trace_id FROM facts
         WHERE is_top AND is_task IS NULL AND start_ns >= {since_ns or 0:d} AND NOT {_MAKES_A_TASK}
     """
-    if not snapshot.rows(f"{unmarked} LIMIT 1"):
+    if not (snapshot.may_lack_is_task() and snapshot.rows(f"{unmarked} LIMIT 1")):
         return marked
     with_steps = f"SELECT trace_id FROM facts WHERE {_MAKES_A_TASK}"
     return f"({marked} AND trace_id NOT IN (FROM ({unmarked}) ANTI JOIN ({with_steps}) USING (trace_id)))"
