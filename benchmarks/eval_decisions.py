@@ -30,6 +30,7 @@ SCENARIOS = {
     "equal, mixed": Scenario(cases=400, **MIXED),
     "equal, gate": Scenario(margin=0.05),
     "5 points worse, gate, drift": Scenario(-0.05, margin=0.05, drift=True),
+    "2.5 to 7.5 points worse, gate": Scenario(-0.05, margin=0.05, drift=True, growing=True),
     "5 points worse, gate, hidden failures": Scenario(-0.05, margin=0.05, hidden=0.1),
 }
 MOST_POWER = 0.999

@@ -4,7 +4,7 @@ Start at `comparison.compare`. It checks that the runs are comparable (`fairness
 tests each metric (`verdicts`), and breaks the primary score down by case and by slice (`breakdowns`). `results` has the
 records that it returns, `report` puts them into words, and `gates` and `junit` serve CI.
 
-`trends` compares two periods of production traffic instead of two runs.
+`stopping` is the rule of `--until-decided`. `trends` compares two periods of production traffic instead of two runs.
 """
 
 import lazy_loader

@@ -37,7 +37,7 @@ def check_reuse(runner: TrialRunner, has_earlier_baseline: bool) -> None:
     """Raise `CheckreinError` if `--reuse` cannot apply."""
     if has_earlier_baseline:
         raise CheckreinError(
-            "--baseline already costs no baseline call, and --reuse never covers a candidate. Give one."
+            "--baseline already costs no baseline call, and a candidate is never reused. Leave out --reuse."
         )
     if refusal := _refusal(runner):
         raise CheckreinError(f"{refusal} Leave out --reuse.")
@@ -59,24 +59,31 @@ def record_reuse_key(
     labels = [
         (v.prompt.ref, sorted(v.labels)) for v in use(PromptRegistry).versions() if v.labels and v.prompt.name != tested
     ]
-    target = None if ":" in runner.target.spec else _identity(runner.target.target)  # a name stands for its files
+    target = None if ":" in runner.target.spec else runner.target.target  # a name stands for its files
+    try:
+        code = [_identity(target), _identity(setup), {tool: _identity(each) for tool, each in stand_ins.items()}]
+    except Exception:  # reading a user's object can raise anything, and must not stop an evaluation
+        run.update(replace(run.info, reuse_key=None))
+        return
     key = digest(
         [
-            [runner.target.spec, target, run.info.code and run.info.code.folder],
+            [runner.target.spec, code, run.info.code and run.info.code.folder],
             [run.bound.settings, version.model_name, version.params, labels],  # the target may fetch any other prompt
-            [_identity(setup), {tool: _identity(code) for tool, code in stand_ins.items()}],
             [sorted([allow] if isinstance(allow, str) else allow), runner.timeout, run.info.simulated_user],
         ]
     )
     run.update(replace(run.info, reuse_key=key if run.is_new or run.info.reuse_key == key else None))
 
 
-def reuse_or_offer(run: OpenRun, runner: TrialRunner, reuse: bool) -> None:
-    """Fill in the trials of `run` that earlier runs have already made. Without `reuse`, only say what that saves."""
+def reuse_or_offer(runs: Sequence[OpenRun], runner: TrialRunner, reuse: bool) -> None:
+    """Fill in the first run's trials that earlier runs have already made. Without `reuse`, only say what that saves.
+
+    The other `runs` are never a source, even if they match, because a trial would then be compared with itself.
+    """
     if _refusal(runner):
         return
-    scorers = runner.scorers
-    stored = (listing.info for listing in use(RunLog).runs() if listing.info.name != run.info.name)
+    run, scorers, own = runs[0], runner.scorers, {each.info.name for each in runs}
+    stored = (listing.info for listing in use(RunLog).runs() if listing.info.name not in own)
     alike = [info for info in stored if run.info.reuse_key and info.reuse_key == run.info.reuse_key]
     same_code = [info for info in alike if run.info.code and run.info.code.is_same(info.code)]
     sources = [info for info in same_code if all(_has_score(info, run.info, each.name) for each in scorers)]
@@ -192,8 +199,8 @@ def _saving(run: OpenRun, trials: list[Trial]) -> str:
 
 def _obstacle(info: RunInfo, alike: list[RunInfo], same_code: list[RunInfo], sources: list[RunInfo]) -> str:
     """Say why no trial can be reused. The lists are the earlier runs that pass each further condition."""
-    if not (info.code and info.code.digest):
-        return "checkrein cannot tell whether its code has changed. Keep the target in a file of the project's folder"
+    if not (info.code and info.code.digest and info.reuse_key):
+        return "checkrein cannot tell whether its code or settings have changed. Name the target as file.py:name"
     if not alike:
         return "no earlier run had the same target, version, prompt labels and settings"
     if not same_code:

@@ -29,6 +29,7 @@ class Scenario:
     repeats: int = 1  # with repeats, each version is also good at different cases
     candidates: int = 1
     drift: bool = False  # the share of hard cases triples while the run goes on
+    growing: bool = False  # so does the difference between the versions, whose mean is then `gain`
     missing: float = 0.0  # the share of all scores, at random
     hidden: float = 0.0  # the share of a candidate's failures that have no score
     margin: float | None = None  # of a gate
@@ -40,9 +41,11 @@ class Scenario:
     def draw(self, seed):
         """Return the scores by version, place in the run's order, and repeat. NaN is a missing score."""
         rng, shape = np.random.default_rng(seed), (self.candidates + 1, self.cases, self.repeats)
-        is_hard = rng.random(self.cases) < HARD_SHARE * (np.linspace(0.5, 1.5, self.cases) if self.drift else 1)
-        chances = 0.5 + np.array([0] + [self.gain / HARD_SHARE] * self.candidates)[:, None]
-        chances = chances + rng.choice([-0.25, 0.25], shape[:2]) * (self.repeats > 1)
+        hard_share = HARD_SHARE * (np.linspace(0.5, 1.5, self.cases) if self.drift else 1)
+        is_hard = rng.random(self.cases) < hard_share
+        gains = np.array([0] + [self.gain] * self.candidates)[:, None] / (HARD_SHARE if self.growing else hard_share)
+        room = np.clip(0.5 - np.abs(gains), 0, 0.25) * (self.repeats > 1)
+        chances = 0.5 + gains + rng.choice([-1, 1], shape[:2]) * room
         scores = (rng.random(shape) < np.where(is_hard, chances, 1)[..., None]).astype(float)
         scores[1:][(scores[1:] == 0) & (rng.random(shape)[1:] < self.hidden)] = np.nan
         scores[rng.random(shape) < self.missing] = np.nan

@@ -1,3 +1,4 @@
+import functools
 import json
 import shlex
 import sys
@@ -167,6 +168,24 @@ def test_a_scorer_with_several_scores_keeps_them_and_later_scores_stay_behind(ca
     score_run(first, "contains")
     again = evaluate(Agent("a", prompt=OLD), cases(3), scorers=scorer(), reuse=True)
     assert reused(again) == 3 and again.scores == first.scores and again.info.ranges == first.info.ranges
+
+
+def test_a_baseline_never_takes_the_trials_of_its_own_candidate(calls, model_server):
+    answer, outage = model_server.respond, [failure(429, code="insufficient_quota")]
+    model_server.respond = lambda request: outage.pop() if outage else answer(request)
+    assert [each.trials[0].outcome for each in run(OLD, cases(1), concurrency=1, name=["a", "b"])] == [
+        "missing",
+        "completed",
+    ]
+    assert not reused(run(OLD, cases(1), name=["a", "b"], resume=True, reuse=True)[0])
+
+
+def test_a_target_that_cannot_be_described_still_runs(capsys):
+    endless = []
+    endless.append(endless)
+    target = functools.partial(lambda question, state: "yes", state=endless)
+    assert evaluate(target, cases(1), reuse=True).scores["exact"].mean == 1
+    assert "cannot tell whether" in capsys.readouterr().err
 
 
 def test_a_stopped_baseline_is_reused_and_extended_as_far_as_needed():
