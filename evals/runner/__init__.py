@@ -8,6 +8,7 @@ One case passes through these modules, in order:
    `outages` decides whether an error was the provider's fault. `request_overrides` applies `--model` and `--param`.
 4. `trial_writer.TrialWriter` stores the trial.
 
+`until_decided` stops a run once its result is settled, and `reuse` takes a baseline's trials from earlier runs.
 `isolation` runs the target in other processes, for `--rev` and `--python`.
 `rescoring.score_run` scores a finished run again, without calling the target.
 """
