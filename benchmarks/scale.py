@@ -70,7 +70,7 @@ def ingest(folder: Path) -> Figures:
         sent = server.load("--shape=lean", f"--spans={INGESTED_SPANS}", "--seed=101")
         return {
             "acknowledged_a_second": round(sent["spans"] / sent["seconds"]),
-            "compaction_cpu_seconds": round(server.upkeep_cpu_seconds(), 1),
+            "compaction_cpu_seconds": round(server.compaction_cpu_seconds(), 1),
         }
 
 
