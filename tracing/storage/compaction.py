@@ -16,6 +16,7 @@ from .checksums import DamagedError
 from .columns import BULK, FACTS, SCHEMA, TRACE_IDS
 from .disk import fit_reserve
 from .finalize import finalize_table, remap_if_outdated, remap_table
+from .long_texts import take_texts
 from .manifest import (
     Manifest,
     Segment,
@@ -92,7 +93,7 @@ def _remap_latest(workspace: Workspace, finalized: Sequence[Segment]) -> int:
     outdated = (segment for segment in finalized if segment.dialect_version < DIALECT_VERSION and not segment.damaged)
     for segment in sorted(outdated, key=lambda segment: -segment.last_ns):
         try:
-            table = remap_table(read_rows([segment])).combine_chunks()
+            table = remap_table(read_rows([segment]))
         except DamagedError:
             check_segment(workspace, segment)
             continue
@@ -116,7 +117,7 @@ def _step(workspace: Workspace) -> int:
     if not pieces:
         return 0
     table, unfinalized, replaced, written = _gather(pieces, manifest.finalized, folder)
-    table, waiting = table.combine_chunks(), [segment for segment in manifest.raw if segment not in pieces]
+    waiting = [segment for segment in manifest.raw if segment not in pieces]
     written += [write_segment(folder, part, finalized=True) for part in _finalized_parts(table, unfinalized, waiting)]
     replace_segments(workspace, [*pieces, *replaced], written)
     fit_reserve(workspace, list_segments(workspace))
@@ -161,7 +162,7 @@ def _finalized_parts(table: pa.Table, uncompacted: int, waiting: Sequence[Segmen
     force a large segment to be rewritten. Only the small columns are sorted, so that the message columns are copied
     just once.
     """
-    facts = table.select(FACTS.names).append_column("row", pa.arange(0, len(table)))
+    facts = table.select(FACTS.names).combine_chunks().append_column("row", pa.arange(0, len(table)))
     finalized = finalize_table(facts[:uncompacted])
     facts = pa.concat_tables([finalized, facts[uncompacted:]])
     order = finalized_order(facts)
@@ -169,8 +170,8 @@ def _finalized_parts(table: pa.Table, uncompacted: int, waiting: Sequence[Segmen
     is_unfinished = pc.and_(is_unfinished, table.nbytes > SMALL_BYTES)
     for places in filter(len, (order.filter(pc.invert(is_unfinished)), order.filter(is_unfinished))):
         part = facts.take(places)
-        bulk = table.select(BULK.names).take(part["row"])
-        yield pa.Table.from_arrays([*part.select(FACTS.names).columns, *bulk.columns], schema=SCHEMA)
+        bulk = [take_texts(table[name], part["row"]) for name in BULK.names]
+        yield pa.Table.from_arrays([*part.select(FACTS.names).columns, *bulk], schema=SCHEMA)
 
 
 def _unfinished(finalized: pa.Table, waiting: Sequence[Segment]) -> pa.Array:
