@@ -4,6 +4,7 @@ They use the betting e-process of `sequential`, so they stay valid when they are
 whatever is assigned to an arm as a whole, such as a task or a user.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -35,13 +36,6 @@ class TwoArmTest:
         """
         return _e_values(np.cumsum(self._log_returns(tolerance), axis=1))
 
-    def safety(self, margin: float) -> Floats:
-        """Return the evidence that the canary's mean loss is less than the control's plus `margin`.
-
-        The array holds the e-value as it stood after each unit.
-        """
-        return self._mirrored().harm(-margin)
-
     def difference(self) -> float:
         """Estimate the canary's mean loss minus the control's, allowing for each unit's assignment probability."""
         split = self.canary - self.chance
@@ -55,22 +49,6 @@ class TwoArmTest:
         """
         return _lower_bound(self._log_returns), -_lower_bound(self._mirrored()._log_returns)
 
-    def units_to_safety(self, margin: float, needed: float, chance: float) -> float:
-        """Estimate how many more units it takes for `safety(margin)` to reach the e-value `needed`.
-
-        This assumes that the arms are equal, and that each new unit gets the canary with probability `chance`.
-        """
-        spread = chance * (1 - chance)
-        centre = (0.5 + self.loss.sum()) / (len(self.loss) + 1)
-        variance = (0.25 + ((self.loss - centre) ** 2).sum()) / (len(self.loss) + 1)
-        bound = max((1 - chance) * (1 - centre), chance * centre) - spread * margin
-        stakes = np.minimum(STAKES, MOST_AT_RISK / bound)
-        growth = stakes * spread * margin - stakes**2 * (spread * variance + (spread * margin) ** 2) / 2
-        remaining = math.log(needed * len(STAKES) / 2) - self._mirrored()._log_returns(-margin).sum(
-            axis=1
-        )  # two stakes dominate
-        return max(0.0, float(min(remaining[growth > 0] / growth[growth > 0], default=math.inf)))
-
     def _mirrored(self) -> "TwoArmTest":
         return TwoArmTest(self.canary, self.chance, 1 - self.loss)
 
@@ -80,12 +58,18 @@ class TwoArmTest:
         The matrix has a row for each bet size in `STAKES`, and a column for each unit. The `sequential` module explains
         the test.
         """
-        centre = (0.5 + np.cumsum(self.loss) - self.loss) / np.arange(1, len(self.loss) + 1)
-        allowed = self.chance * (1 - self.chance) * tolerance
-        gain = (self.canary - self.chance) * (self.loss - centre) - allowed
-        bound = np.maximum((1 - self.chance) * centre, self.chance * (1 - centre)) + allowed
-        log_returns: Floats = np.log1p(np.minimum(_STAKES, MOST_AT_RISK / np.maximum(bound, 1e-9)) * gain)
+        spread, gain, bound = self._terms
+        allowed = spread * tolerance
+        stakes = np.minimum(_STAKES, MOST_AT_RISK / np.maximum(bound + allowed, 1e-9))
+        log_returns: Floats = np.log1p(stakes * (gain - allowed))
         return log_returns
+
+    @functools.cached_property
+    def _terms(self) -> tuple[Floats, Floats, Floats]:
+        """The variance of each unit's arm and, for a tolerance of 0, its gain and the most that it could have lost."""
+        centre = (0.5 + np.cumsum(self.loss) - self.loss) / np.arange(1, len(self.loss) + 1)
+        gain = (self.canary - self.chance) * (self.loss - centre)
+        return self.chance * (1 - self.chance), gain, np.maximum((1 - self.chance) * centre, self.chance * (1 - centre))
 
 
 def paired_interval(differences: Sequence[float]) -> tuple[float, float]:
@@ -113,6 +97,7 @@ def _lower_bound(log_returns: Callable[[float], Floats]) -> float:
     """Return the lower end of a confidence sequence: the smallest difference that the e-process has not rejected."""
     from scipy.optimize import brentq
 
+    @functools.cache  # brentq asks for both ends again
     def excess(difference: float) -> float:
         wealth = np.logaddexp.reduce(log_returns(difference).sum(axis=1))
         return float(wealth) - math.log(INTERVAL_EVIDENCE * len(STAKES))

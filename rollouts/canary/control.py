@@ -5,8 +5,9 @@ A check may roll the candidate back, increase its share of traffic ("ramp"), pro
 
 import dataclasses
 import functools
-import math
 import time
+
+import numpy as np
 
 from ...core.display import dollars, plural
 from ...core.workspace import Workspace
@@ -14,13 +15,21 @@ from ...tracing.store import Store
 from ...versions.registry import find_prompt
 from .. import tables
 from ..display import describe_harm, percent
-from ..plan import COST
-from ..records import CONTROLLER, Action, Decision, GuardEvidence, RolloutCheck, RolloutStatus
+from ..plan import COST, EVIDENCE_NEEDED
+from ..records import CONTROLLER, Action, Decision, RolloutCheck, RolloutStatus
 from .evidence import Evidence
 from .ledger import CanaryLedger, SettingsFinding
+from .ramp import (
+    MAX_UNITS,
+    Arrivals,
+    RampPosition,
+    harm_to_rule_out,
+    margins_to_rule_out,
+    rounded,
+    tasks_to_promotion,
+    units_for_ramp,
+)
 
-MAX_UNITS = 100_000
-LATER_STEP_FACTOR = 3  # after the first ramp, each further one needs this many times `plan.ramp_after` canary units
 _store = functools.lru_cache(maxsize=8)(Store)  # reused, because it caches finalized uncompacted spans
 
 
@@ -56,7 +65,8 @@ class CanaryRules:
         self._ledger, self._settings, self._now = ledger, settings, now_ns
         self._evidence = Evidence(ledger.units, ledger.guards)
         self._later_shares = [share for share in self._plan.shares if share > self._rollout.share]
-        self._current_units = [unit for unit in ledger.units if unit.share == self._rollout.share]
+        canary_units = sum(unit.canary for unit in ledger.units if unit.share == self._rollout.share)
+        self._position = RampPosition(self._rollout.share, (now_ns - self._rollout.changed_ns) / 1e9, canary_units)
 
     def apply(self) -> tuple[RolloutCheck, Decision | None]:
         """Return `(check, decision)`: the current evidence, and the action to record.
@@ -81,9 +91,10 @@ class CanaryRules:
         alarm = self._evidence.alarm() if is_new else before.alarm
         is_safe = not alarm and all(guard.verdict == "safe" for guard in guards)
         is_blocked = bool(alarm) or any(guard.verdict in ("unknown", "harmful") for guard in guards)
-        ready = is_safe and not self._later_shares and any(unit.canary for unit in self._current_units)
+        ready = is_safe and not self._later_shares and self._position.canary_units > 0
         ready |= before.ready and not is_blocked  # stay ready if the evidence dips before a person promotes
         ready &= not self._settings.is_pending
+        tasks_needed = 0 if ready else None if is_blocked else self._tasks_needed()
         return RolloutCheck(
             self._now,
             self._rollout.share,
@@ -96,7 +107,8 @@ class CanaryRules:
             spent_usd=ledger.spent_usd,
             alarm=alarm,
             ready=ready,
-            tasks_needed=0 if ready else None if is_blocked else self._tasks_needed(guards),
+            tasks_needed=tasks_needed,
+            seconds_needed=tasks_needed and round(tasks_needed / self._tasks_per_second()),
         )
 
     def _choose_action(self, check: RolloutCheck) -> tuple[Action | None, str]:
@@ -125,37 +137,48 @@ class CanaryRules:
             return "finished", f"{reason} {_describe_blockers(check)}"
         if check.alarm:
             return "alarm", f"{check.alarm} The arms cannot be compared, so the ramp and promotion are blocked."
-        has_waited = self._now - self._rollout.changed_ns >= plan.window_seconds * 1e9
-        if self._later_shares and has_waited and not self._units_before_ramp() and not _has_unknown_guard(check):
-            tested = plural(sum(unit.canary for unit in self._current_units), "canary unit")
+        if self._later_shares and not _has_unknown_guard(check) and not self._awaited_for_ramp(check):
+            tested = plural(self._position.canary_units, "canary unit")
+            finding = "gave no evidence of harm" if plan.ramp_after else f"ruled out {self._describe_gross_harm()}"
             step = f"at {percent(check.share)}, so the share rose to {percent(self._later_shares[0])}"
-            return "ramped", f"{tested} gave no evidence of harm {step}."
+            return "ramped", f"{tested} {finding} {step}."
         return None, self._describe_progress(check)
 
-    def _units_before_ramp(self) -> int:
-        """Return how many more units must be tested on the candidate before its share of traffic may increase."""
-        needed = self._plan.ramp_after * (1 if self._rollout.share == self._plan.shares[0] else LATER_STEP_FACTOR)
-        return max(0, needed - sum(unit.canary for unit in self._current_units))
+    def _awaited_for_ramp(self, check: RolloutCheck) -> str | None:
+        """Return what the next share waits for, worded to follow "The next share comes", or None if it may come."""
+        if self._plan.ramp_after is None:
+            doubtful = [
+                guard.name
+                for guard, seen in zip(self._ledger.guards, check.guards, strict=True)
+                if seen.verdict == "undecided"
+                and self._evidence.safety(guard, harm_to_rule_out(guard, self._later_shares[0])) < EVIDENCE_NEEDED
+            ]
+            if doubtful:
+                return f"once {self._describe_gross_harm()} is ruled out on: {', '.join(doubtful)}"
+        if (missing := units_for_ramp(self._plan, self._rollout.share) - self._position.canary_units) > 0:
+            return f"after {plural(missing, 'more canary unit')}"
+        if self._position.seconds < self._plan.window_seconds:
+            return "after a whole window at the current share"
+        return None
 
-    def _tasks_needed(self, guards: list[GuardEvidence]) -> int | None:
+    def _describe_gross_harm(self) -> str:
+        return f"harm of {margins_to_rule_out(self._later_shares[0]):.2g} times the margin"
+
+    def _tasks_needed(self) -> int | None:
         """Estimate how many more tasks, in both arms, are needed before the candidate can be promoted.
 
-        The estimate assumes that the candidate is exactly as good as the baseline, and is rounded to two significant
-        digits. Return None if no estimate is possible yet.
+        The estimate assumes that the candidate is exactly as good as the baseline. Return None if no estimate is
+        possible yet.
         """
-        ledger, last = self._ledger, self._plan.shares[-1]
-        if not ledger.units:
+        ledger = self._ledger
+        if not (units := len(ledger.units)):
             return None
-        steps = [(self._units_before_ramp(), self._rollout.share)] if self._later_shares else []
-        steps += [(self._plan.ramp_after * LATER_STEP_FACTOR, share) for share in self._later_shares[:-1]]
-        ramp = sum(remaining / share for remaining, share in steps)
-        ramp_evidence = sum(remaining * (1 - share) for remaining, share in steps) / (
-            last * (1 - last)
-        )  # as units at the last share
-        unsafe = (guard for guard, seen in zip(ledger.guards, guards, strict=True) if seen.verdict != "safe")
-        to_safety = max((self._evidence.units_to_safety(guard, last) for guard in unsafe), default=0)
-        tasks = (ramp + max(to_safety - ramp_evidence, 1 / last)) * max(ledger.closed_tasks / len(ledger.units), 1)
-        return int(float(f"{max(tasks, 10):.2g}")) if math.isfinite(tasks) else None
+        counts = np.array([[0, max(ledger.closed_tasks, units)], [0, units]], float)
+        arrivals = Arrivals(counts[0], counts[1], self._tasks_per_second())
+        return rounded(tasks_to_promotion(self._plan, ledger.guards, self._evidence, arrivals, self._position))
+
+    def _tasks_per_second(self) -> float:
+        return self._ledger.tasks / max((self._now - self._rollout.started_ns) / 1e9, 1)
 
     def _describe_progress(self, check: RolloutCheck) -> str:
         if not check.tasks:
@@ -165,9 +188,9 @@ class CanaryRules:
             return f"{plural(check.tasks, 'task')} began. Results count once their window (--window) has closed."
         sentences = ["There is no evidence of harm.", _describe_blockers(check)]
         if self._later_shares and not _has_unknown_guard(check):
-            missing = self._units_before_ramp()
-            remaining = plural(missing, "more canary unit") if missing else "a whole window at the current share"
-            sentences.append(f"The next share, {percent(self._later_shares[0])}, comes after {remaining}.")
+            sentences.append(
+                f"The next share, {percent(self._later_shares[0])}, comes {self._awaited_for_ramp(check)}."
+            )
         if check.tasks_needed:
             sentences.append(f"If the versions are equal, promotion needs about {check.tasks_needed:,} more tasks.")
         return " ".join(filter(None, sentences))

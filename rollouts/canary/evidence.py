@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.display import plural
+from ...evals.statistics.non_inferiority import NonInferiorityTest, predict_losses
 from ...evals.statistics.two_arms import Floats, TwoArmTest, split_mismatch
 from ..plan import EVIDENCE_NEEDED, FAILURES
 from ..records import GuardEvidence, Verdict
@@ -30,6 +31,8 @@ class Evidence:
         self._chance = np.array([unit.chance for unit in units], float)
         self._share = np.array([unit.share for unit in units], float)
         self._losses = {g.name: np.array([u.losses.get(g.name, math.nan) for u in units], float) for g in guards}
+        self._safety_tests: dict[str, NonInferiorityTest] = {}
+        self._safety: dict[tuple[str, float], float] = {}  # by the guard's name and the margin
 
     def of(self, guard: CanaryGuard) -> GuardEvidence:
         """Test whether the candidate is harmful or safe on `guard`, and return the result.
@@ -37,12 +40,12 @@ class Evidence:
         The e-value needed to show harm is multiplied by the number of guards. Any one guard can cause a rollback, so
         without this, more guards would mean more false rollbacks.
         """
-        arms, note, needed = self._arms(guard), self._why_unknown(guard), EVIDENCE_NEEDED * len(self._guards)
+        arms, note, needed = self._arms(guard), self.why_unknown(guard), EVIDENCE_NEEDED * len(self._guards)
         described = (guard.name, guard.measure)
         if not len(arms.loss):
             verdict: Verdict = "unknown" if note else "undecided"
             return GuardEvidence(*described, verdict, guard.tolerance, guard.margin, harm_needed=needed, note=note)
-        harm, safety = float(arms.harm(guard.tolerance).max()), float(arms.safety(guard.margin)[-1])
+        harm, safety = float(arms.harm(guard.tolerance).max()), self.safety(guard, guard.margin)
         verdict = (
             "harmful" if harm >= needed else "unknown" if note else "safe" if safety >= EVIDENCE_NEEDED else "undecided"
         )
@@ -67,17 +70,35 @@ class Evidence:
             note=note,
         )
 
-    def units_to_safety(self, guard: CanaryGuard, share: float) -> float:
-        """Estimate how many more units are needed to show that the candidate is safe on `guard`.
+    def safety(self, guard: CanaryGuard, margin: float) -> float:
+        """Return the evidence that the candidate's mean loss on `guard` is less than the baseline's plus `margin`."""
+        if (guard.name, margin) not in self._safety:
+            evidence = self._safety_test(guard).evidence(margin)
+            self._safety[guard.name, margin] = float(evidence[-1]) if len(evidence) else 1
+        return self._safety[guard.name, margin]
 
-        The estimate assumes that the candidate gets `share` of the traffic. If the guard reads a score that only some
-        units get, the estimate is scaled up to include the units without one.
+    def can_forecast(self, guard: CanaryGuard) -> bool:
+        """Return whether a forecast should include `guard`. Latency and cost have no values at a canary's start."""
+        return guard.is_score or bool(self._measured(guard).any())
+
+    def growth(self, guard: CanaryGuard, margin: float, chance: float) -> float:
+        """Estimate by how much each further unit raises the logarithm of `safety`, if the versions are equal.
+
+        `chance` is the unit's probability of being assigned to the canary. A unit without the guard's score adds
+        nothing, so the estimate is lower if only some units get the score.
         """
-        arms = self._arms(guard)
-        if not len(arms.loss):
-            return math.inf if guard.is_score else 0
-        units_per_value = len(self._units) / len(arms.loss) if guard.is_score else 1
-        return arms.units_to_safety(guard.margin, EVIDENCE_NEEDED, share) * units_per_value
+        share_measured = float(self._measured(guard).mean()) if guard.is_score else 1
+        return self._safety_test(guard).growth(margin, chance) * share_measured
+
+    def why_unknown(self, guard: CanaryGuard, min_units: int = MAX_UNITS_WITHOUT_SCORE) -> str | None:
+        """Return why `guard` cannot be measured, or None if it can. A score is missed only after `min_units` units."""
+        unknown = [unit.canary for unit in self._units if guard.name in unit.unknown_guards]
+        for arm, arm_name in ((True, "candidate"), (False, "baseline")):
+            if (count := unknown.count(arm)) > guard.max_unknown_share * (size := int((self._canary == arm).sum())):
+                return f"{count:,} of the {arm_name}'s {plural(size, 'unit')} {guard.advice}"
+        if guard.is_score and len(self._units) >= min_units and not self._measured(guard).any():
+            return "no task was given that score within the window. Check the score's name, or raise --window"
+        return None
 
     def lacks_canary_units(self) -> bool:
         """Return whether the canary arm has significantly fewer units than its share of traffic should give it."""
@@ -108,15 +129,16 @@ class Evidence:
         measured = self._measured(guard)
         return TwoArmTest(self._canary[measured], self._chance[measured], self._losses[guard.name][measured])
 
-    def _why_unknown(self, guard: CanaryGuard) -> str | None:
-        """Return why `guard` cannot be measured, or None if it can."""
-        for arm, arm_name in ((True, "candidate"), (False, "baseline")):
-            unknown = [guard.name in unit.unknown_guards for unit in self._units if unit.canary == arm]
-            if sum(unknown) > guard.max_unknown_share * len(unknown):
-                return f"{sum(unknown):,} of the {arm_name}'s {plural(len(unknown), 'unit')} {guard.advice}"
-        if guard.is_score and len(self._units) >= MAX_UNITS_WITHOUT_SCORE and not self._measured(guard).any():
-            return "no task was given that score within the window. Check the score's name, or raise --window"
-        return None
+    def _safety_test(self, guard: CanaryGuard) -> NonInferiorityTest:
+        if guard.name not in self._safety_tests:
+            measured, arms = self._measured(guard), self._arms(guard)
+            earlier = np.zeros((len(self._units), 2))
+            for place, unit in enumerate(self._units):
+                if guard.name in unit.earlier:
+                    earlier[place] = unit.earlier[guard.name]
+            residual = arms.loss - predict_losses(arms.loss, earlier[measured, 0], earlier[measured, 1])
+            self._safety_tests[guard.name] = NonInferiorityTest(arms.canary, arms.chance, residual)
+        return self._safety_tests[guard.name]
 
     def _is_mismatched(self, among: Mask) -> bool:
         return bool(split_mismatch(self._canary[among], self._chance[among]).max(initial=0) >= MISMATCH_EVIDENCE)

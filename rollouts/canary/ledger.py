@@ -20,6 +20,7 @@ from ...versions import Prompt
 from ...versions.settings_used import UNKNOWN, UsedSettings, changed_settings, ignored_setting, settings_used
 from ..display import describe_errors
 from ..plan import TASKS_TO_INSPECT, RolloutPlan
+from .earlier_results import EarlierResults
 from .guards import CALIBRATION_TASKS, LOST, BaselineProfile, CanaryGuard, build_guards, has_failed
 from .units import AssignedTask, Unit, close_units
 
@@ -105,9 +106,9 @@ class CanaryLedger:
 
     def __init__(self, db: sqlite3.Connection, rollout_id: str, plan: RolloutPlan) -> None:
         self._id, self._plan = rollout_id, plan
-        rows = db.execute("SELECT * FROM assignments WHERE rollout = ? ORDER BY time_ns", (rollout_id,))
-        self._open = [_assigned(row) for row in rows]
+        self._open = _load_assigned(db, rollout_id)
         self.units = load_units(db, rollout_id)
+        self._earlier = EarlierResults(db, rollout_id)
         (tally,) = db.execute("SELECT tally FROM rollouts WHERE id = ?", (rollout_id,)).fetchone()
         self._totals = from_json(_ClosedTotals, tally)
         self.guards = self._make_guards()
@@ -168,10 +169,12 @@ class CanaryLedger:
                 self._finalized.add(task.trace_id)
                 if task.canary and has_failed(final):
                     self._count_error(final)
+                if not task.canary and task.share < self._plan.shares[-1]:  # a ramp may assign its unit again
+                    self._earlier.add(task.unit, final, now_ns)
         for closed in close_units(self._open, self.units, self._plan, now_ns):
             self._closed += [task for task in closed.tasks if task.outcome]
             if closed.tested:
-                self.units.append(closed.to_unit(self.guards))
+                self.units.append(closed.to_unit(self.guards, self._earlier.before(closed.tasks[0])))
                 self._calibrate(closed.baseline_outcomes)
         closed_ids = {task.trace_id for task in self._closed}
         self._open = [task for task in self._open if task.trace_id not in closed_ids]
@@ -186,6 +189,7 @@ class CanaryLedger:
         delete = "DELETE FROM assignments WHERE trace_id = ? AND rollout = ?"
         db.executemany(delete, ((task.trace_id, self._id) for task in self._closed))
         save_units(db, self._id, self.units[self._saved_units :])
+        self._earlier.save(db)
         db.execute("UPDATE rollouts SET tally = ? WHERE id = ?", (to_json(self._totals), self._id))
 
     def _spent_with(self, tasks: list[AssignedTask]) -> float | None:
@@ -222,8 +226,11 @@ def count_error(errors: dict[str, int], outcome: TaskOutcome) -> None:
 
 def load_units(db: sqlite3.Connection, rollout_id: str) -> list[Unit]:
     """Return a running rollout's units, in the order in which they were tested."""
-    rows = db.execute("SELECT * FROM rollout_units WHERE rollout = ? ORDER BY number", (rollout_id,))
-    return [_unit(row) for row in rows]
+    query = "SELECT unit, canary, share, chance, losses FROM rollout_units WHERE rollout = ? ORDER BY number"
+    return [
+        Unit(name, bool(canary), share, chance, *orjson.loads(losses))
+        for name, canary, share, chance, losses in db.execute(query, (rollout_id,))
+    ]
 
 
 def save_units(db: sqlite3.Connection, rollout_id: str, units: Iterable[Unit]) -> None:
@@ -231,16 +238,22 @@ def save_units(db: sqlite3.Connection, rollout_id: str, units: Iterable[Unit]) -
     db.executemany(
         "INSERT INTO rollout_units VALUES (NULL, ?, ?, ?, ?, ?, ?)",
         (
-            (rollout_id, unit.name, unit.canary, unit.share, unit.chance, to_json([unit.losses, unit.unknown_guards]))
-            for unit in units
+            (rollout_id, u.name, u.canary, u.share, u.chance, to_json([u.losses, u.unknown_guards, u.earlier]))
+            for u in units
         ),
     )
 
 
-def _assigned(row: sqlite3.Row) -> AssignedTask:
-    outcome = TaskOutcome(**orjson.loads(row["outcome"])) if row["outcome"] else None
-    return AssignedTask(row["trace_id"], row["unit"], bool(row["canary"]), row["share"], row["arrived_ns"], outcome)
+def _load_assigned(db: sqlite3.Connection, rollout_id: str) -> list[AssignedTask]:
+    query = """
+        SELECT trace_id, unit, canary, share, arrived_ns, outcome, time_ns
+        FROM assignments WHERE rollout = ? ORDER BY time_ns
+    """
+    return [
+        AssignedTask(trace_id, unit, bool(canary), share, arrived_ns, _outcome(text) if text else None, assigned_ns)
+        for trace_id, unit, canary, share, arrived_ns, text, assigned_ns in db.execute(query, (rollout_id,))
+    ]
 
 
-def _unit(row: sqlite3.Row) -> Unit:
-    return Unit(row["unit"], bool(row["canary"]), row["share"], row["chance"], *orjson.loads(row["losses"]))
+def _outcome(text: str) -> TaskOutcome:
+    return TaskOutcome(**orjson.loads(text))

@@ -7,7 +7,6 @@ observation: the mean loss of the tasks that began within `plan.window_seconds` 
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 
 from ...tracing.queries.records import TaskOutcome
 from ..plan import RolloutPlan
@@ -16,7 +15,7 @@ from .guards import LOST, CanaryGuard, has_failed
 MAX_TASKS_PER_UNIT = 10  # a unit's later tasks are not tested
 
 
-@dataclass
+@dataclass(slots=True)
 class AssignedTask:
     """A task that was assigned to an arm of a canary, and has not yet been counted in the tests."""
 
@@ -26,6 +25,7 @@ class AssignedTask:
     share: float
     arrived_ns: int
     outcome: TaskOutcome | None  # set once it is final
+    assigned_ns: int = 0  # by the agent's clock; `arrived_ns` is by the controller's
 
     def final_outcome(self, latest: TaskOutcome | None, plan: RolloutPlan, now_ns: int) -> TaskOutcome | None:
         """Return the task's final outcome, or None if its trace or its scores may still arrive.
@@ -46,7 +46,7 @@ class AssignedTask:
         return now_ns - self.arrived_ns >= plan.window_seconds * 1e9
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # not frozen, which would triple the time that each check takes to load the units
 class Unit:
     """A tested user, conversation or task, with its mean loss on each guard."""
 
@@ -56,6 +56,7 @@ class Unit:
     chance: float  # the probability that it was assigned to the canary
     losses: dict[str, float]  # by the guard's name
     unknown_guards: list[str] = field(default_factory=list)  # guards that could not measure one of its tasks
+    earlier: dict[str, list[float]] = field(default_factory=dict)  # the sum and the number of its earlier losses
 
 
 @dataclass(frozen=True)
@@ -70,12 +71,13 @@ class ClosedUnit:
     tested: list[TaskOutcome]  # the outcomes that count; empty if the unit was already tested
     chance: float
 
-    def to_unit(self, guards: Sequence[CanaryGuard]) -> Unit:
-        losses = {g.name: [loss for each in self.tested if (loss := g.loss(each)) is not None] for g in guards}
+    def to_unit(self, guards: Sequence[CanaryGuard], earlier: Sequence[TaskOutcome] = ()) -> Unit:
+        """Measure the unit on `guards`. `earlier` holds outcomes of the unit from before it was assigned."""
+        means = {name: sum(values) / len(values) for name, values in _losses(guards, self.tested).items()}
+        sums = {name: [sum(values), len(values)] for name, values in _losses(guards, earlier).items()}
         unknown_guards = [guard.name for guard in guards if any(map(guard.is_unknown, self.tested))]
-        means = {name: fmean(values) for name, values in losses.items() if values}
         first = self.tasks[0]
-        return Unit(first.unit, first.canary, first.share, self.chance, means, unknown_guards)
+        return Unit(first.unit, first.canary, first.share, self.chance, means, unknown_guards, sums)
 
     @property
     def baseline_outcomes(self) -> list[TaskOutcome]:
@@ -111,3 +113,11 @@ def close_units(
             return
         entered[name] = (share, first.canary)
         yield ClosedUnit(group, outcomes, (share - old_share) / (1 - old_share))
+
+
+def _losses(guards: Sequence[CanaryGuard], outcomes: Sequence[TaskOutcome]) -> dict[str, list[float]]:
+    """Return the losses of `outcomes` by the guard's name. A guard that has no value for any of them is left out."""
+    if not outcomes:
+        return {}
+    losses = {g.name: [loss for each in outcomes if (loss := g.loss(each)) is not None] for g in guards}
+    return {name: values for name, values in losses.items() if values}

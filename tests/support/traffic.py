@@ -10,7 +10,7 @@ import time
 
 from checkrein.core.backend import use
 from checkrein.rollouts import RolloutPlan, Rollouts
-from checkrein.tracing.queries import TaskOutcome
+from checkrein.tracing.queries import RecentTask, RecentTasks, TaskOutcome
 from checkrein.tracing.store import Store
 from checkrein.versions import Prompt, PromptRegistry, Traffic, assign
 
@@ -33,12 +33,22 @@ class Simulation:
         monkeypatch.setattr(time, "time_ns", lambda: self.now)
         monkeypatch.setattr(secrets, "token_hex", lambda size: self.random.randbytes(size).hex())
         monkeypatch.setattr(Store, "outcomes", lambda _, trace_ids: self._outcomes(trace_ids))
+        monkeypatch.setattr(Store, "recent_tasks", lambda *_: self._recent_tasks())
+        self.history = []
         register()
+
+    def serve(self, count, behave, user=lambda: None):
+        """Serve tasks outside a rollout. The next `start` finds them as the last week's traffic."""
+        for _ in range(count):
+            who = user()
+            outcome = TaskOutcome(f"{next(self._numbers):032x}", **behave(False, who)[0])
+            self.history.append(RecentTask(self.now, who, None, outcome))
+            self.now += SECOND
 
     def start(self, **plan):
         use(PromptRegistry).label("support@1.0.0", "production")
         self.status = use(Rollouts).start("support@1.1.0", RolloutPlan(**{"window_seconds": 30} | plan))
-        self.sent, self._tasks = 0, {}
+        self.sent, self._tasks, self.history = 0, {}, []
         return self
 
     def send(self, count, behave, user=lambda: None, reports=lambda _: True):
@@ -68,9 +78,12 @@ class Simulation:
     def run(self, behave, batch=500, limit=20_000, **traffic):
         """Send tasks until the controller ends the rollout, or `limit` tasks have been sent."""
         while self.status.rollout.state == "running" and self.sent < limit:
-            self.send(batch, behave, **traffic)
+            self.send(min(batch, limit - self.sent), behave, **traffic)
             self.check()
         return self.status
+
+    def _recent_tasks(self):
+        return RecentTasks(self.history, len(self.history), self.history[0].start_ns if self.history else 0)
 
     def _outcomes(self, trace_ids):
         found = []

@@ -11,6 +11,11 @@ def arms(*units):
     return TwoArmTest(canary, chance, loss)
 
 
+def within(test, margin):
+    """Return the evidence against a difference of `margin` or more, which gives the interval's upper end."""
+    return TwoArmTest(test.canary, test.chance, 1 - test.loss).harm(-margin)
+
+
 def near(value):
     return pytest.approx(value, abs=0.0005)
 
@@ -18,13 +23,13 @@ def near(value):
 def test_evidence_of_harm_and_safety():
     assert arms((1, 1, 0.1)).harm(0)[-1] == near(1.390234375)
     ramp = arms((0, 0, 0.1), (0, 0, 0.1), (1, 1, 0.1), (0, 1, 0.25), (1, 1, 0.25), (0, 0, 0.5))
-    assert [ramp.harm(0)[-1], ramp.harm(0.025)[-1], ramp.safety(0.05)[-1]] == near([3.9999, 3.8313, 0.3912])
+    assert [ramp.harm(0)[-1], ramp.harm(0.025)[-1], within(ramp, 0.05)[-1]] == near([3.9999, 3.8313, 0.3912])
     blocks = arms(*([(0, 0, 0.1)] * 9 + [(1, 1, 0.1)]) * 2).harm(0)
     assert [blocks[9], blocks[19]] == near([3.9509, 34.4520])
 
 
 def test_flawless_arms_are_safe_at_unit_249():
-    safety = arms(*[(0, 0, 0.5), (1, 0, 0.5)] * 150).safety(0.05)
+    safety = within(arms(*[(0, 0, 0.5), (1, 0, 0.5)] * 150), 0.05)
     assert np.argmax(safety >= 20) + 1 == 249
     assert safety[248] == near(20.0474)
 
@@ -71,14 +76,3 @@ def test_the_paired_confidence_sequence_inverts_the_e_process_and_covers_at_ever
     assert high - low < 0.2
     looks = [[paired_interval(run[:count]) for count in (5, 50, 400)] for run in runs]
     assert sum(all(low < 0.1 < high for low, high in each) for each in looks) >= 38
-
-
-def test_the_forecast_of_traffic_is_near_the_median():
-    random, forecasts, needs = np.random.default_rng(2), [], []
-    for _ in range(100):
-        run = drawn(random, np.full(4000, 0.5), 0.1, 0)
-        forecasts.append(
-            200 + TwoArmTest(run.canary[:200], run.chance[:200], run.loss[:200]).units_to_safety(0.05, 20, 0.5)
-        )
-        needs.append(np.argmax(np.append(run.safety(0.05), 20) >= 20))
-    assert np.median(forecasts) == pytest.approx(np.median(needs), rel=0.35)

@@ -1,0 +1,104 @@
+"""The sequential test that a canary is worse than its control by less than a margin.
+
+It is a betting e-process, as in `sequential`. The bet is sized for the usual case, in which the arms are equal, and is
+placed on each unit's loss minus a prediction of that loss.
+"""
+
+import math
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr
+
+from .two_arms import Floats
+
+RECENT_UNITS = 300  # the prediction starts from the mean loss of this many units, so that it follows a drift
+PRIOR_TASKS = 2  # a unit's earlier losses are pooled with this many tasks at that mean
+MOST_AT_RISK = 0.9  # the largest share of its wealth that a bet can lose on one unit
+BETS = (1, 0.4, 0.15)  # as shares of the best bet; the smaller ones also win if the canary is slightly worse
+BET_WEIGHTS = (0.9, 0.07, 0.03)
+PEAK_FACTOR = 5  # the evidence keeps its highest value until the wealth has fallen by this factor
+OVERSHOOT = 1.25  # the wealth moves in steps, so it passes a threshold by about this factor
+
+
+def predict_losses(loss: Floats, earlier_total: Floats, earlier_tasks: Floats) -> Floats:
+    """Predict each unit's loss from the units before it, and from the unit's own earlier tasks.
+
+    `earlier_total` is the sum of the losses of a unit's `earlier_tasks`. They must have been known before the unit was
+    assigned to its arm. Their weight is a regression slope over the units before, so it falls to 0 if a user's past
+    says nothing about the future.
+    """
+    before = _sum_before(loss)
+    recent = before - np.concatenate([np.zeros(RECENT_UNITS), before])[: len(loss)]
+    usual = (0.5 + recent) / (1 + np.minimum(np.arange(len(loss)), RECENT_UNITS))
+    excess = (earlier_total - earlier_tasks * usual) / (earlier_tasks + PRIOR_TASKS)
+    slope = (0.25 + _sum_before(excess * (loss - usual))) / (0.5 + _sum_before(excess * excess))
+    predicted: Floats = usual + np.clip(slope, 0, 1) * excess
+    return predicted
+
+
+class NonInferiorityTest:
+    """A sequential test that the canary's mean loss is less than the control's plus a margin.
+
+    The arrays are in order of assignment. `canary` is 1 for the canary arm and 0 for the control, and `chance` is the
+    unit's probability of being assigned to the canary. `residual` is the unit's loss minus a prediction that does not
+    depend on its arm, both from 0 to 1. A poor prediction slows the test, but never makes it wrong.
+    """
+
+    def __init__(self, canary: Floats, chance: Floats, residual: Floats) -> None:
+        self._canary, self._chance, self._residual = canary, chance, residual
+        # The moments before each unit, and after the last. They start from one imaginary unit of the widest spread.
+        squares = np.concatenate([[0.25], residual * residual])
+        self._variance = np.cumsum(squares) / np.arange(1, len(squares) + 1)
+        self._outlier = np.sqrt(np.cumsum(squares * squares) / np.cumsum(squares))
+
+    def evidence(self, margin: float) -> Floats:
+        """Return the evidence for `margin` as it stood after each unit.
+
+        It never exceeds the e-process's highest value so far. So if the canary is worse by `margin` or more, the chance
+        that the evidence ever reaches 1/alpha is at most alpha.
+        """
+        gain = self._chance * (1 - self._chance) * margin - (self._canary - self._chance) * self._residual
+        stakes = _best_stake(margin, self._chance, self._variance[:-1], self._outlier[:-1])
+        log_wealth = np.cumsum(np.log1p(np.outer(BETS, stakes * gain)), axis=1)
+        wealth = np.array(BET_WEIGHTS) @ np.exp(np.minimum(log_wealth, 700))  # exp overflows above 700
+        evidence: Floats = np.minimum(np.maximum.accumulate(wealth), PEAK_FACTOR * wealth)
+        return evidence
+
+    def growth(self, margin: float, chance: float) -> float:
+        """Estimate by how much each further unit raises the logarithm of `evidence(margin)`.
+
+        This assumes that the arms are equal, and that the unit gets the canary with probability `chance`.
+        """
+        stake = _best_stake(margin, np.array(chance), self._variance[-1], self._outlier[-1])
+        residual, allowed = np.append(self._residual, 0.5), chance * (1 - chance) * margin
+        in_canary = np.log1p(stake * (allowed - (1 - chance) * residual))
+        in_control = np.log1p(stake * (allowed + chance * residual))
+        return max(float(np.mean(chance * in_canary + (1 - chance) * in_control)), 0)
+
+
+def chance_to_gain(factor: float, growth: Floats) -> Floats:
+    """Estimate the chance that the evidence has risen by `factor` once its logarithm should have risen by `growth`.
+
+    At the best stake, the logarithm is about a Brownian motion whose variance is twice its drift.
+    """
+    goal, drift = math.log(factor * OVERSHOOT), np.maximum(growth, 1e-12)
+    deviation = np.sqrt(2 * drift)
+    chance: Floats = ndtr((drift - goal) / deviation) + np.exp(goal + log_ndtr(-(drift + goal) / deviation))
+    return chance
+
+
+def _best_stake(margin: float, chance: Floats, variance: Floats, outlier: Floats) -> Floats:
+    """Return the stake at which the wealth grows fastest if the arms are equal.
+
+    The formula is exact for a residual that has this `variance`, and is either 0 or `outlier`. The stake must not
+    depend on the unit's own prediction, or a canary that harms only some users could be tested mostly on the others.
+    """
+    spread = chance * (1 - chance)
+    linear = variance + margin * outlier * np.abs(1 - 2 * chance)
+    best = 2 * margin / (linear + np.sqrt(linear * linear + 4 * spread * (margin * outlier) ** 2))
+    stake: Floats = np.minimum(best, MOST_AT_RISK / (np.maximum(chance, 1 - chance) - spread * margin))
+    return stake
+
+
+def _sum_before(values: Floats) -> Floats:
+    return np.cumsum(values) - values
