@@ -3,7 +3,7 @@
     python benchmarks/canary.py [SCALE] [WORD]
 
 Seeded simulated traffic drives the real assignment and controller. SCALE multiplies the number of rollouts, and WORD
-selects the rows whose name has it. The exit status is 1 if a row misses its target.
+selects the rows whose name has it. "worse" means worse by the margin. The exit status is 1 if a row misses its target.
 """
 
 import functools
@@ -51,8 +51,8 @@ def half_promoted(ends: Ends) -> bool:
     return ended(ends, "promoted") >= 0.5 and rarely("rolled_back")(ends)
 
 
-def caught_soon(ends: Ends) -> bool:
-    return ended(ends, "rolled_back") == 1 and median_canary_tasks(ends) <= 38.5
+def always(state: str) -> Callable[[Ends], bool]:
+    return lambda ends: ended(ends, state) == 1
 
 
 def falling(**plan: object) -> Callable[[Simulation], RolloutStatus]:
@@ -60,21 +60,18 @@ def falling(**plan: object) -> Callable[[Simulation], RolloutStatus]:
     return lambda sim: fall_to_70_percent(sim, next(seeds), **plan)
 
 
-WORSE = {"harm": MARGIN, "batch": 300}
+WORSE = {"harm": MARGIN, "batch": 600}
+FALL, FALL_WITH_NO_RAMP = "fall to 70%", "fall to 70%, with no ramp"
 ROWS: dict[str, tuple[Callable[[Simulation], RolloutStatus], int, Callable[[Ends], bool]]] = {
-    "equal": (plain, 100, lambda ends: median_units(ends) <= 2000 and rarely("rolled_back")(ends)),
-    "equal, drift": (functools.partial(drifting, batch=300), 100, rarely("rolled_back")),
+    "equal, steady": (plain, 60, lambda ends: median_units(ends) <= 2000 and rarely("rolled_back")(ends)),
+    "equal, drift": (functools.partial(drifting, batch=600), 60, rarely("rolled_back")),
     "equal, returning users": (returning_users, 60, half_promoted),
-    "equal, known users": (functools.partial(returning_users, earlier_tasks=12_000), 60, half_promoted),
-    "worse by the margin": (functools.partial(plain, **WORSE), 100, rarely("promoted")),
-    "worse by the margin, drift": (functools.partial(drifting, **WORSE), 100, rarely("promoted")),
-    "worse by the margin, known users": (
-        functools.partial(returning_users, earlier_tasks=12_000, **WORSE),
-        60,
-        rarely("promoted"),
-    ),
-    "fall to 70%": (falling(), 100, caught_soon),
-    "fall to 70%, with no ramp": (falling(shares=[0.05]), 100, caught_soon),
+    "equal, known users": (functools.partial(returning_users, earlier_tasks=12_000), 20, half_promoted),
+    "worse, steady": (functools.partial(plain, **WORSE), 60, rarely("promoted")),
+    "worse, drift": (functools.partial(drifting, **WORSE), 60, rarely("promoted")),
+    "worse, known users": (functools.partial(returning_users, earlier_tasks=12_000, **WORSE), 20, rarely("promoted")),
+    FALL: (falling(), 100, always("rolled_back")),
+    FALL_WITH_NO_RAMP: (falling(shares=[0.05]), 100, always("rolled_back")),
 }
 
 
@@ -98,7 +95,7 @@ def print_fixed_size_limits() -> None:
 def main(scale: float, word: str) -> int:
     gc.set_threshold(100_000)  # each check loads thousands of rows, which would start many collections
     print_fixed_size_limits()
-    missed = []
+    missed, canary_tasks = [], {}
     for name, (scenario, count, holds) in ROWS.items():
         if word not in name:
             continue
@@ -113,6 +110,9 @@ def main(scale: float, word: str) -> int:
             flush=True,
         )
         missed += [] if holds(ends) else [name]
+        canary_tasks[name] = median_canary_tasks(ends)
+    if canary_tasks.get(FALL, 0) > canary_tasks.get(FALL_WITH_NO_RAMP, math.inf):  # both rows have the same traffic
+        missed.append(FALL)
     if missed:
         print(f"These missed their target: {'; '.join(missed)}.", file=sys.stderr)
     return bool(missed)

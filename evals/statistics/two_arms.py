@@ -74,13 +74,12 @@ class TwoArmTest:
 
 def paired_interval(differences: Sequence[float]) -> tuple[float, float]:
     """Return the current interval of a 95% confidence sequence for the mean of differences that lie in [-1, 1]."""
+    from .early_stopping import betting_mean
 
-    def lowest(gains: Floats) -> float:
-        return _lower_bound(
-            lambda mean: np.log1p(np.minimum(_STAKES, MOST_AT_RISK / max(1 + mean, 1e-9)) * (gains - mean))
-        )
-
-    return lowest(np.array(differences)), -lowest(-np.array(differences))
+    if len(differences) == 0:
+        return -1.0, 1.0
+    found = betting_mean(differences, (-1, 1))
+    return found.low, found.high
 
 
 def split_mismatch(canary: Floats, chance: Floats) -> Floats:
