@@ -9,7 +9,17 @@ from pathlib import Path
 def main(folder: Path) -> int:
     benchmarks: dict[str, list[Path]] = {
         name: []
-        for name in ("startup", "harness", "runner", "eval_decisions", "shadow", "peers", "ingest", "recording")
+        for name in (
+            "startup",
+            "harness",
+            "runner",
+            "eval_decisions",
+            "shadow",
+            "canary",
+            "peers",
+            "ingest",
+            "recording",
+        )
     }
     benchmarks |= {"soak": [folder / "soak"], "scale": [folder / "soak"], "dashboard_pages": [folder / "dashboard"]}
     failed = []

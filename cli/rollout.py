@@ -165,12 +165,13 @@ def start(
         list[str] | None, typer.Option(metavar="GUARD", help="Turn off the guard `latency` or `cost`. May be repeated.")
     ] = None,
     ramp_after: Annotated[
-        int,
+        int | None,
         typer.Option(
             metavar="N",
-            help="How many canary users the first stage needs before the next starts. Later stages need 3N each.",
+            help="How many canary users the first stage needs before the next starts. Later stages need 3N each.  "
+            "[default: as many as it takes to rule out gross harm]",
         ),
-    ] = 100,
+    ] = None,
     max_usd: Annotated[
         float | None,
         typer.Option(help="Stop once the candidate's tasks have cost this many dollars.  [default: 10 for a shadow]"),
@@ -223,6 +224,8 @@ def start(
         print_report(work(started.rollout.id), json)
         return
     print_headline(started, json)
+    if not (shadow or json):
+        show(started.reason)  # the forecast
     note(f"The rollout runs in the background. Follow it with `checkrein rollout status {started.rollout.name}`.")
 
 

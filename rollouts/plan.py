@@ -93,7 +93,8 @@ class RolloutPlan:
         metrics: The scores to guard, besides failures, latency and cost.
         margin: The most harm that is accepted, as a share of tasks or of a score's range.
         window_seconds: How long to wait for a user's tasks and scores. Also the minimum time at each share.
-        ramp_after: The canary units needed at the first share. Each later share needs three times as many.
+        ramp_after: The canary units needed at the first share. Each later share needs three times as many. If None, a
+            share rises once gross harm is ruled out.
         slo_seconds: The duration above which a task is slow. By default, about the baseline's 95th percentile.
         skip: The built-in guards to leave out.
         max_usd: The most that the candidate's tasks may spend.
@@ -110,7 +111,7 @@ class RolloutPlan:
     metrics: list[GuardedScore] = field(default_factory=list)
     margin: float = 0.05
     window_seconds: float = 600
-    ramp_after: int = 100
+    ramp_after: int | None = None
     slo_seconds: float | None = None
     skip: list[str] = field(default_factory=list)
     max_usd: float | None = None
@@ -132,7 +133,7 @@ class RolloutPlan:
             "--margin is a share above 0 and below 1, such as 0.05.": 0 < self.margin < 1,
             "--window must be above 0 and shorter than --max-time.": 0 < self.window_seconds < self.max_seconds,
             "--max-time is at most a year.": self.max_seconds <= MAX_SECONDS,
-            "--ramp-after is a count of at least 1.": self.ramp_after >= 1,
+            "--ramp-after is a count of at least 1.": self.ramp_after is None or self.ramp_after >= 1,
             "--slo is a time above 0, such as 8s.": self.slo_seconds is None or self.slo_seconds > 0,
             f"--skip takes {LATENCY} or {COST}.": set(self.skip) <= {LATENCY, COST},
             "--max-usd is an amount above 0.": self.max_usd is None or 0 < self.max_usd < math.inf,

@@ -40,7 +40,7 @@ class GuardEvidence:
         high: The upper end of that interval.
         harm: The highest e-value for harm so far.
         harm_needed: The e-value that makes the verdict "harmful".
-        safety: The current e-value for safety.
+        safety: The evidence of safety, as an e-value.
         safety_needed: The e-value that makes the verdict "safe".
         note: Why the guard cannot be measured, and how to fix that.
     """
@@ -83,6 +83,7 @@ class RolloutCheck:
     alarm: str | None = None  # why the arms cannot be compared
     ready: bool = False  # whether the evidence allows promotion
     tasks_needed: int | None = None  # an estimate of the further tasks, in both arms, if the versions are equal
+    seconds_needed: float | None = None  # the time that a canary should need for those tasks
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,10 @@ class Rollouts(Service):
     @operation()
     def start(self, ref: str, plan: RolloutPlan, by: str | None = None) -> RolloutStatus:
         """Start a rollout of the version `ref` against the production version."""
+        if plan.mode == "canary":
+            from .canary.start import start_canary  # it needs NumPy
+
+            return start_canary(self.workspace, ref, plan, actor(by))
         with self.catalog.write() as db:
             return tables.start_rollout(db, ref, plan, actor(by), time.time_ns())
 

@@ -5,6 +5,7 @@
 - `power`: power analysis, which gives the number of cases that a comparison needs.
 - `agreement`: Cohen's kappa, tests for a judge's position and length bias, and prediction-powered inference.
 - `sequential` and `two_arms`: e-processes and confidence sequences, which stay valid under continuous monitoring.
+- `non_inferiority`: the e-process that shows a canary to be within a margin of its control.
 - `early_stopping`: estimates for an evaluation whose results may stop it.
 
 Every module except `sequential` imports NumPy or SciPy, so names are loaded on first use.

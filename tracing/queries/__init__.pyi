@@ -1,4 +1,5 @@
 from .cost_text import cost_csv, cost_notes, format_spend, format_trace_cost
+from .recent_records import RecentTask, RecentTasks
 from .records import (
     KEYS,
     METADATA_KEY_PREFIX,
@@ -59,6 +60,8 @@ __all__ = [
     "PerTask",
     "PruneRequest",
     "PruneResult",
+    "RecentTask",
+    "RecentTasks",
     "ReleaseCount",
     "ReleaseQuery",
     "ReleaseTask",

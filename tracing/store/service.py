@@ -19,6 +19,7 @@ from ...core.service import Service, operation
 from ...core.workspace import Workspace
 from ..cost.prices import PriceList
 from ..queries.cost_text import outdated_sentence
+from ..queries.recent_records import RecentTasks
 from ..queries.records import (
     ConversationPage,
     CostGroup,
@@ -316,6 +317,12 @@ class Store(Service):
         self._maintenance.start_if_unchecked(list_segments(self.workspace))
         if self._storage.outdated().spans and self._storage.can_remap():
             self._maintenance.start_if_idle()
+
+    def recent_tasks(self, wanted: Filter, limit: int) -> RecentTasks:
+        """Return the latest `limit` matching tasks. It has no `@operation`, since only other services call it."""
+        from ..queries.recent import recent_tasks
+
+        return self._with_snapshot(lambda snapshot: recent_tasks(snapshot, wanted, limit))
 
     def check_health(self) -> None:
         """Raise UnavailableError if this process cannot store or read spans."""
