@@ -146,7 +146,7 @@ def _document_lines(documents: list[RetrievedDocument], stem: str, full: bool) -
         score = "" if document.score is None else f" ({document.score:.3g})"
         if full:
             fields = ({"id": document.id} if document.id else {}) | document.metadata
-            text = " ".join(filter(None, (fields and to_text(fields), document.text)))
+            text = " ".join(filter(None, (to_text(fields) if fields else None, document.text)))
         else:
             text = shorten(document.name or document.text or "", 40)
         yield literal_text(f"{stem}{rank}. {text}{score}", "dim")

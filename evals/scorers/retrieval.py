@@ -1,13 +1,14 @@
 """The scorers of retrieval: whether a task's searches found the case's expected documents, and how high."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from ...core.display import shorten
 from ...core.errors import CheckreinError
-from ...core.jsontext import parse_or_keep, to_text
+from ...core.jsontext import parse_lenient_json, to_text
 from ...tracing.dialects.documents import RetrievedDocument
 from ...tracing.traces.trace import Trace
 from ..datasets.dataset import EXPECTED_DOCUMENTS, Case, normalize_name
@@ -112,13 +113,18 @@ def _has_field(document: RetrievedDocument, key: str, value: str) -> bool | None
 
 def _expected_documents(case: Case) -> list[ExpectedDocument]:
     cell = next((value for name, value in case.metadata.items() if normalize_name(name) == EXPECTED_DOCUMENTS), None)
-    given = parse_or_keep(cell)
-    if isinstance(cell, str) and not isinstance(given, list | dict):
-        if cell.lstrip().startswith(("[", "{")):
-            raise ValueError(f'`{EXPECTED_DOCUMENTS}` is not valid JSON. Write it as ["refunds.md", "returns.md"]')
-        given = [name for name in cell.replace("\n", ",").split(",") if name.strip()]
+    given = _parse_cell(cell) if isinstance(cell, str) else cell
     listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
     return list({to_text(each.given): each for each in map(_expected_document, listed)}.values())
+
+
+def _parse_cell(text: str) -> Any:
+    if not text.lstrip().startswith(("[", "{")):
+        return [name for name in re.split("[,;\n]", text) if name.strip()]
+    try:
+        return parse_lenient_json(text)  # pandas writes a list as Python does
+    except ValueError:
+        raise ValueError(f'`{EXPECTED_DOCUMENTS}` is not valid JSON. Write it as ["a.md", "b.md"]') from None
 
 
 def _expected_document(given: Any) -> ExpectedDocument:

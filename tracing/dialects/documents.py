@@ -154,13 +154,13 @@ def _ranked(candidates: list[RetrievedDocument], ranking: Any) -> list[Retrieved
     """Return the candidates in the order of Vercel's ranking, or None if either was not recorded whole."""
     ranked = []
     for place in ranking if isinstance(ranking, list) else [None]:
-        match parse_or_keep(place):
-            case {"index": int(index), **rest} if 0 <= index < len(candidates):
-                chosen = candidates[index]
-                text = chosen.text if chosen.text is None else to_text(parse_or_keep(chosen.text))
-                ranked.append(RetrievedDocument(chosen.id, text, _score(first(rest, _SCORE)), chosen.metadata))
-            case _:
-                return None
+        fields = parse_or_keep(place)
+        index = fields.get("index") if isinstance(fields, dict) else None
+        if not isinstance(index, int) or not 0 <= index < len(candidates):
+            return None
+        chosen = candidates[index]
+        text = chosen.text if chosen.text is None else to_text(parse_or_keep(chosen.text))  # Vercel quotes plain text
+        ranked.append(RetrievedDocument(chosen.id, text, _score(first(fields, _SCORE)), chosen.metadata))
     return ranked
 
 

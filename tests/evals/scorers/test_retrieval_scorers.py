@@ -4,12 +4,13 @@ import math
 from pathlib import Path
 
 import pytest
+from openai import OpenAI
 
 from checkrein import tracing
 from checkrein.core import CheckreinError
 from checkrein.core.backend import use
 from checkrein.evals import evaluate, judge, judge_pair, score_run
-from checkrein.harness import ScriptedModel
+from checkrein.harness import Agent, Guard, ScriptedModel, replay
 from checkrein.tracing.store import Store, load_trace
 from support.judging import choice, grade, parts
 
@@ -40,6 +41,8 @@ def gain(*ranks):
         (["xy"], ["a"], (0, 0, 0)),
         ([""], ["a"], (0, 0, 0)),
         (["aab"], '["a", "a", "b"]', (1, 1, gain(1, 3) / gain(1, 2))),
+        (["ab"], "['a', 'b']", (1, 1, 1)),
+        (["ab"], "a; b;", (1, 1, 1)),
         (["xxa", "ax"], "a", (1, 1, 1)),
         (["a", "b"], ["a", "b"], (1, 1, 1)),
         (["x7"], 7, (1, 1 / 2, gain(2))),
@@ -141,6 +144,19 @@ def test_the_rubric_shows_the_judge_the_documents_and_not_the_answer(model_serve
     ]
     evaluate(agent, cases[:1], scorers=judge("helpfulness", model="openai:gpt-4o-mini"))
     assert "About a." not in str(model_server.requests[-1])
+
+
+def test_a_guard_cannot_use_the_rubric():
+    with pytest.raises(CheckreinError, match="which a guard does not see"):
+        Agent("shop", model=ScriptedModel(["Hi."]), guards=[Guard.judge("context_relevance")]).run("Hello")
+
+
+def test_a_replay_searches_again(model_server):
+    def answering(searches):
+        OpenAI().chat.completions.create(model="gpt-4o-mini", messages=[{"role": "user", "content": agent(searches)}])
+
+    replayed = replay(evaluate(answering, [{"input": ["ab"]}]).trials[0].trace_id, answering)
+    assert (replayed.status, [document.id for document in replayed.trace.documents]) == ("completed", ["a", "b"])
 
 
 def test_a_pair_is_judged_by_its_documents():
