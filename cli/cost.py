@@ -34,6 +34,7 @@ def cost(
     tz: filters.Zone = "UTC",
     status: filters.StatusFilter = None,
     score: filters.Scores = None,
+    problem: filters.ProblemFilter = None,
     success: Annotated[
         str | None,
         typer.Option(
@@ -64,7 +65,7 @@ def cost(
 
     if as_csv and as_json:
         raise CheckreinError("--csv and --json cannot be combined. Give one of them.")
-    trace_filter = filters.make_filter(since, until, month, tz, where, run, status, score)
+    trace_filter = filters.make_filter(since, until, month, tz, where, run, status, score, problem)
     if against:
         from .cost_against import show_against
 

@@ -1,4 +1,4 @@
-"""Options that select traces, shared by `traces`, `cost`, `export` and `dataset`."""
+"""Options that select traces, shared by `traces`, `cost`, `export`, `dataset` and `problems`."""
 
 from __future__ import annotations
 
@@ -38,6 +38,25 @@ Scores = Annotated[
     list[str] | None,
     typer.Option(metavar="BOUND", help="Only traces whose score meets this condition, such as 'resolved<1'."),
 ]
+Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Only traces of this agent.")]
+Version = Annotated[
+    str | None, typer.Option(metavar="NAME[@VERSION]", help="Only traces that used this prompt or version.")
+]
+Release = Annotated[str | None, typer.Option(metavar="NAME", help="Only traces of this release, or of this commit.")]
+User = Annotated[str | None, typer.Option(metavar="ID", help="Only this user's traces.")]
+Conversation = Annotated[str | None, typer.Option(metavar="ID", help="Only this conversation's traces.")]
+MinCost = Annotated[
+    float | None, typer.Option(min=0, metavar="USD", help="Only traces that cost at least this many dollars.")
+]
+Text = Annotated[str | None, typer.Option(help="Only traces with this text in a message, ignoring case.")]
+ProblemFilter = Annotated[
+    str | None, typer.Option(metavar="ID", help="Only the tasks of this problem, which `checkrein problems` lists.")
+]
+
+
+def with_named(where: list[str] | None, **named: str | None) -> list[str]:
+    """Return the values of `--where`, with one more for each option such as `--agent` that was given."""
+    return [*(where or ()), *(f"{key}={value}" for key, value in named.items() if value is not None)]
 
 
 def make_filter(
@@ -49,6 +68,7 @@ def make_filter(
     run: str | None,
     status: str | None,
     scores: list[str] | None,
+    problem: str | None = None,
 ) -> Filter:
     """Build a trace `Filter` from the values of the command-line options, such as `--since` and `--where`."""
     from ..core.times import parse_month, parse_time_zone, parse_user_time
@@ -64,7 +84,12 @@ def make_filter(
     if since_ns is not None and until_ns is not None and since_ns >= until_ns:
         raise CheckreinError(f"--since {since} is not before --until {until}. Swap them.")
     bounds = [ScoreBound.parse(bound) for bound in scores or ()]
-    return Filter(since_ns, until_ns, parse_where(where or ()), run, status, bounds, time_zone=zone.key)
+    wanted = Filter(since_ns, until_ns, parse_where(where or ()), run, status, bounds, time_zone=zone.key)
+    if problem is None:
+        return wanted
+    from ..problems import with_problem
+
+    return with_problem(wanted, problem)
 
 
 def why_empty(wanted: Filter) -> str:

@@ -29,22 +29,17 @@ def traces(
     tz: filters.Zone = "UTC",
     where: filters.Where = None,
     run: filters.RunFilter = None,
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only traces of this agent.")] = None,
-    version: Annotated[
-        str | None, typer.Option(metavar="NAME[@VERSION]", help="Only traces that used this prompt or version.")
-    ] = None,
-    release: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only traces of this release, or of this git commit.")
-    ] = None,
-    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's traces.")] = None,
+    agent: filters.Agent = None,
+    version: filters.Version = None,
+    release: filters.Release = None,
+    user: filters.User = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Only traces that called this model.")] = None,
-    conversation: Annotated[str | None, typer.Option(metavar="ID", help="Only this conversation's traces.")] = None,
+    conversation: filters.Conversation = None,
     status: filters.StatusFilter = None,
     score: filters.Scores = None,
-    min_cost: Annotated[
-        float | None, typer.Option(min=0, metavar="USD", help="Only traces that cost at least this many dollars.")
-    ] = None,
-    text: Annotated[str | None, typer.Option(help="Only traces with this text in a message, ignoring case.")] = None,
+    problem: filters.ProblemFilter = None,
+    min_cost: filters.MinCost = None,
+    text: filters.Text = None,
     conversations: Annotated[
         bool, typer.Option("--conversations", help="Group the traces, with one row per conversation.")
     ] = False,
@@ -67,10 +62,10 @@ def traces(
     from ..tracing.queries.records import TraceQuery
     from ..tracing.store import Store
 
-    named = {"agent": agent, "version": version, "release": release}
-    named |= {"user": user, "model": model, "conversation": conversation}
-    pairs = [*(where or ()), *(f"{key}={value}" for key, value in named.items() if value is not None)]
-    trace_filter = filters.make_filter(since, until, month, tz, pairs, run, status, score)
+    pairs = filters.with_named(
+        where, agent=agent, version=version, release=release, user=user, model=model, conversation=conversation
+    )
+    trace_filter = filters.make_filter(since, until, month, tz, pairs, run, status, score, problem)
     trace_filter = dataclasses.replace(trace_filter, min_cost_usd=min_cost, text=text, all_traces=all_traces)
     query = TraceQuery(trace_filter, order, limit, offset)
     listed: list[Any]

@@ -146,6 +146,10 @@ def _common(snapshot: Snapshot, wanted: Filter, time_column: str) -> Conditions:
     if wanted.min_cost_usd is not None:
         costly = f"SELECT trace_id FROM {OWN_SPANS} GROUP BY trace_id HAVING round(fsum(cost_usd), 12) >= ?"
         conditions.add(f"trace_id IN ({costly})", wanted.min_cost_usd)
+    if wanted.trace_ids is not None:
+        table = f"listed_{uuid.uuid4().hex}"
+        snapshot.db.register(table, pa.table({"trace_id": pa.array(wanted.trace_ids, pa.string())}))
+        conditions.add(f"trace_id IN (FROM {table})")
     if wanted.text:
         conditions.add(*_has_text(wanted.text))
     if wanted.failure:

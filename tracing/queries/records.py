@@ -96,6 +96,7 @@ class Filter:
         time_zone: The time zone for the keys day, hour and month.
         failure: A group from `Store.failures`, such as "LookupError in get_order".
         all_traces: Whether to include traces that are not tasks, such as health checks.
+        trace_ids: The whole ids of the only traces that may match.
     """
 
     since_ns: int | None = None
@@ -109,6 +110,7 @@ class Filter:
     time_zone: str = "UTC"
     failure: str | None = None
     all_traces: bool = False
+    trace_ids: list[str] | None = None
 
 
 @dataclass(frozen=True)
