@@ -13,7 +13,7 @@ from ...tracing.traces.trace import Trace, TraceSpan
 from .. import view
 from ..elements import cost_badge, diff_pane, heading, link, page_header, pager, status, text_block, version
 from ..markup import Content, Html, show, tag
-from ..panels.transcript import is_replayed, step_badges, trace_in_view, trace_tabs
+from ..panels.transcript import is_replayed, trace_in_view, trace_tabs
 
 QUESTION = "Where do these two traces diverge?"
 TRACES_OFFERED, PAGE_SIZE = 20, 100
@@ -79,13 +79,13 @@ def _end(trace: Trace) -> str:
 
 def _summary(title: str, trace: Trace) -> Html:
     ref, error = trace.top.facts.get("version"), trace.top.error
-    marks = dict.fromkeys(each for span in trace.model_calls for each in step_badges(span))
+    is_cached = any(span.cost_source == "cached" for span in trace.model_calls)
     tokens = f"{count(trace.tokens('input_tokens'))} → {count(trace.tokens('output_tokens'))} tokens"
     facts: dict[str, Content] = {
         "Version": ref and version(ref),
         "Took": [
             f"{duration(trace.duration_ms)} · {tokens} · {format_trace_cost(trace)}",
-            marks,
+            cost_badge("cached") if is_cached else None,
         ],
         "Scores": ", ".join(f"{name} {value:g}" for name, value in trace.scores.items()),
         "Error": error and tag("div.text.error", error),

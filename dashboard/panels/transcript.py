@@ -75,11 +75,11 @@ def _turn(trace: Trace, turn: ConversationTurn, selected: bool, asked: dict[str 
     """Render one turn of a conversation.
 
     `asked` maps the ids of the tool calls that the model has requested so far to the tools' names. A model's turn shows
-    the arguments of its tool calls, so a tool's turn shows the arguments only if `asked` is empty.
+    the arguments of its tool calls, so a tool's turn shows the arguments only if no model asked for that tool.
     """
     role, span, text = turn.message["role"], turn.span, message_text(turn.message)
     style, error = "system" if turn.inserted else _STYLES.get(role, "system"), span and span.error
-    given = span.arguments if span and role == "tool" and not asked else None
+    given = span.arguments if span and role == "tool" and span.name not in asked.values() else None
     speaker = (not span and asked.get(turn.message.get("tool_call_id"))) or _speaker(trace, turn)
     calls = [
         tag("div.call", tag("span.muted", "calls "), tag("b.data", call.name), text_block(call.arguments))
