@@ -59,6 +59,7 @@ nav:
           - reference/cost.md
           - reference/privacy.md
           - reference/replay.md
+          - reference/problems.md
       - Evaluation:
           - reference/prompts.md
           - reference/datasets.md

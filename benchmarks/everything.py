@@ -19,6 +19,7 @@ def main(folder: Path) -> int:
             "peers",
             "ingest",
             "recording",
+            "problems",
         )
     }
     benchmarks |= {"soak": [folder / "soak"], "scale": [folder / "soak"], "dashboard_pages": [folder / "dashboard"]}

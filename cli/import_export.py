@@ -82,6 +82,7 @@ def export(
     run: filters.RunFilter = None,
     status: filters.StatusFilter = None,
     score: filters.Scores = None,
+    problem: filters.ProblemFilter = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Export traces and their scores as OTLP JSON lines, CSV, Parquet or DuckDB."""
@@ -97,7 +98,9 @@ def export(
         raise CheckreinError(f"{'--json' if as_json else f'--format {form}'} needs a file. Name one after `export`.")
     if table and form in ("otlp", "duckdb"):
         raise CheckreinError(f"--table is for CSV and Parquet only, since {form} holds every table. Remove --table.")
-    trace_filter = replace(filters.make_filter(since, until, month, tz, where, run, status, score), all_traces=True)
+    trace_filter = replace(
+        filters.make_filter(since, until, month, tz, where, run, status, score, problem), all_traces=True
+    )
     if not (total := use(Store).traces(TraceQuery(trace_filter, limit=0)).total):
         note(filters.why_empty(trace_filter))
 
@@ -130,6 +133,7 @@ def dataset(
     run: filters.RunFilter = None,
     status: filters.StatusFilter = None,
     score: filters.Scores = None,
+    problem: filters.ProblemFilter = None,
     keep_output: Annotated[
         bool, typer.Option("--keep-output", help="Use each trace's output as the case's expected answer.")
     ] = False,
@@ -142,13 +146,15 @@ def dataset(
     from ..core.backend import use
     from ..core.display import plural
     from ..evals.datasets.from_traces import add_traces
-    from ..tracing.names import SIDE_PURPOSES
+    from ..tracing.names import EVAL, PRODUCTION
     from ..tracing.queries.records import TraceQuery
     from ..tracing.store import Store
 
-    trace_filter = filters.make_filter(since, until, month, tz, where, run, status, score)
+    trace_filter = filters.make_filter(since, until, month, tz, where, run, status, score, problem)
+    purposes: list[str | None] = [PRODUCTION, EVAL]  # a replay, a fork or a shadow only repeats another task's input
+    trace_filter = replace(trace_filter, where={"purpose": purposes} | trace_filter.where)
     page = use(Store).traces(TraceQuery(trace_filter, limit=limit))
-    tasks = [trace for trace in page.traces if trace.purpose not in SIDE_PURPOSES or "purpose" in trace_filter.where]
+    tasks = page.traces
     outcome = add_traces(file, [trace.trace_id for trace in reversed(tasks)], keep_output)
     if not tasks:
         note(filters.why_empty(trace_filter))

@@ -24,6 +24,7 @@ from . import (
     keys,
     maintenance,
     memory,
+    problems,
     prompts,
     replay,
     rollout,
@@ -73,6 +74,7 @@ _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "diff": replay.diff,
         "export": import_export.export,
     },
+    "Find and fix problems": {"problems": problems.app},
     "Run tasks": {
         "run": tasks.run,
         "tasks": tasks.tasks,

@@ -11,6 +11,7 @@ from .process import lazy_import
 
 SERVICES = (
     "checkrein.core.keys:Keys",
+    "checkrein.problems.service:Problems",
     "checkrein.rollouts.alerts.service:Alerts",
     "checkrein.rollouts.service:Rollouts",
     "checkrein.evals.judges.judge_log:JudgeLog",

@@ -117,6 +117,7 @@ METADATA_PREFIX = "checkrein.metadata."
 
 UNUSED = "unused"
 PRODUCTION = "production"
+EVAL = "eval"
 REPLAY = "replay"
 SHADOW = "shadow"
 SIDE_PURPOSES = ("judge", "simulated_user")  # calls made for an evaluation, and not by the agent under test

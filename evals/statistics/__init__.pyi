@@ -1,5 +1,6 @@
 from . import power
 from .agreement import Kappa, corrected_mean, kappa, length_slope, position_p_value
+from .association import AssociationTest, false_discovery_rates
 from .early_stopping import betting_mean, t_sequence
 from .estimates import Estimate, Verdict, geometric_ratio, holm, mean, padded_mean, ratio_of_totals, t_critical, verdict
 from .non_inferiority import NonInferiorityTest, chance_to_gain, predict_losses
@@ -8,6 +9,7 @@ from .sequential import EProcess
 from .two_arms import Floats, TwoArmTest, paired_interval, split_mismatch
 
 __all__ = [
+    "AssociationTest",
     "EProcess",
     "Estimate",
     "Floats",
@@ -18,6 +20,7 @@ __all__ = [
     "betting_mean",
     "chance_to_gain",
     "corrected_mean",
+    "false_discovery_rates",
     "geometric_ratio",
     "holm",
     "kappa",

@@ -32,7 +32,7 @@ ROOT = Path(__file__).parents[2]
 SNAPSHOT = Path(__file__).with_name("public.txt")
 RENEW = "RENEW_SNAPSHOT=1 .venv/bin/pytest tests/api"
 # The `__all__` of these packages is an interface for the rest of the project, and is not public.
-PRIVATE_PACKAGES = {"dashboard", "rollouts", "server", "versions"}
+PRIVATE_PACKAGES = {"dashboard", "problems", "rollouts", "server", "versions"}
 
 
 def test_the_packages_export_what_the_manual_lists():

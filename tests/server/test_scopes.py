@@ -44,6 +44,7 @@ OPERATIONS = {
         "read": "newest",
         ADMIN: "count_pruned forget",
     },
+    "Problems": {"read": "find trace_ids", "approve": "decide"},
     "PromptRegistry": {"ingest read": "get", "read": "versions", ADMIN: "add label"},
     "RateLimits": {"ingest": "correct take"},
     "Receivers": {ADMIN: "config"},

@@ -38,6 +38,7 @@ from .records import (
     parse_where,
 )
 from .release_records import ReleaseCount, ReleaseQuery, ReleaseTask
+from .task_details import TaskDetails, TaskFailure, ToolUse
 
 __all__ = [
     "KEYS",
@@ -70,9 +71,12 @@ __all__ = [
     "ScoreMean",
     "Spend",
     "TaskCost",
+    "TaskDetails",
+    "TaskFailure",
     "TaskOutcome",
     "TaskStats",
     "TimeSlot",
+    "ToolUse",
     "TracePage",
     "TraceQuery",
     "TraceSummary",

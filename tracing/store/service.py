@@ -34,6 +34,7 @@ from ..queries.records import (
     Health,
     PruneRequest,
     PruneResult,
+    ScoreBound,
     TaskOutcome,
     TaskStats,
     TracePage,
@@ -55,6 +56,7 @@ from .writer import SpanWriter
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from ..queries.task_details import TaskDetails
     from ..storage.reader import SpanReader
     from ..storage.snapshot import Snapshot
 
@@ -219,6 +221,26 @@ class Store(Service):
         from ..queries.releases import release_tasks
 
         return self._with_snapshot(lambda snapshot: release_tasks(snapshot, query, period_ns, limit))
+
+    def ended_tasks(self, wanted: Filter) -> list[tuple[int, str]]:
+        """List the start time and id of each matching task that has ended, for a search for problems."""
+        from ..queries.task_details import ended_tasks
+
+        return self._with_snapshot(lambda snapshot: ended_tasks(snapshot, wanted))
+
+    def task_details(self, trace_ids: list[str], since_ns: int) -> list[TaskDetails]:
+        """Return what happened in each of these tasks, none of which began before `since_ns`."""
+        from ..queries.task_details import task_details
+
+        return self._with_snapshot(lambda snapshot: task_details(snapshot, trace_ids, since_ns))
+
+    def score_outcomes(self, bound: ScoreBound) -> dict[str, bool]:
+        """Return whether each trace that has the score meets `bound`, by trace id."""
+        from ..queries.filters import score_outcomes
+
+        return self._with_snapshot(
+            lambda snapshot: dict(snapshot.db.execute(score_outcomes(snapshot, bound)).fetchall())
+        )
 
     @operation("read")
     def sql(self, query: str, first_rows: int | None = None) -> pa.Table:

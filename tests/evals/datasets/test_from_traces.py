@@ -7,7 +7,7 @@ from checkrein import tracing
 from checkrein.core.errors import CheckreinError
 from checkrein.evals import evaluate
 from checkrein.evals.datasets import Turn, add_traces, load_dataset
-from checkrein.harness import Agent, ScriptedModel
+from checkrein.harness import Agent, ScriptedModel, replay
 from support.commands import checkrein_json
 
 
@@ -91,3 +91,13 @@ def test_a_case_from_a_decorated_function_gives_it_its_arguments_again():
     evaluate(answer, "cases.jsonl")
     evaluate(answer, [{"input": {"user": "is data", "shop": "too"}}])
     assert seen[1:] == [("Refund me", "Zenith", "u7", None), ({"user": "is data", "shop": "too"}, "Acme", None, None)]
+
+
+def test_a_replay_of_a_task_gives_no_second_case():
+    agent = Agent("support", model=ScriptedModel(lambda _: "Done."))
+    source = agent.run("Refund me").trace_id
+    tracing.flush()
+    replay(source, agent)
+    replay(source, agent, fork=1)
+    tracing.flush()
+    assert checkrein_json("dataset", "cases.jsonl")["added"] == [source]

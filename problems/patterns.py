@@ -1,0 +1,73 @@
+"""Finding the features that go with a bad score, with false discoveries held to 5%."""
+
+from collections import Counter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..evals.statistics import AssociationTest, false_discovery_rates
+from .features import Feature
+from .records import ScoreContrast
+from .scan import Scan
+
+FALSE_DISCOVERY_RATE = 0.05
+MIN_TASKS = 4  # with a feature, and without it
+MAX_TESTS = 2_000  # of each kind; the most common features are tested
+MIN_RATIO = 1.25  # of the bad rates with and without a feature; among many tasks, even a trivial gap is significant
+
+# How the error rate is shared among the kinds of feature. Otherwise thousands of words would drown a few tools.
+_SHARES = {"tool": 0.4, "topic": 0.25, "label": 0.15, "metadata": 0.1, "sequence": 0.1}
+
+
+class ScoreTests:
+    """Tests features against the score, on the scored tasks among `included`."""
+
+    def __init__(self, scan: Scan, included: NDArray[np.bool_]) -> None:
+        self._scan, self._included = scan, included & scan.is_scored
+        self._place = np.cumsum(self._included) - 1
+        self._tasks, self._bad = int(self._included.sum()), int(scan.is_bad[self._included].sum())
+        has_both = 0 < self._bad < self._tasks
+        self._test = AssociationTest(scan.units[self._included], scan.is_bad[self._included]) if has_both else None
+
+    def contrast(self, feature: Feature, q_value: float | None = None) -> ScoreContrast:
+        """Count the bad tasks with a feature and without it."""
+        tasks = self._having(feature)
+        bad = int(self._scan.is_bad[tasks].sum())
+        return ScoreContrast(bad, len(tasks), self._bad - bad, self._tasks - len(tasks), q_value)
+
+    def discoveries(self) -> dict[Feature, float]:
+        """Return the features that go with a bad score, strongest first, each with its q-value."""
+        if self._test is None:
+            return {}
+        features = self._testable()
+        counts = Counter(feature.kind for feature in features)
+        total = sum(_SHARES[kind] for kind in counts)
+        results = [self._test.test(self._place[self._having(feature)]) for feature in features]
+        weights = [_SHARES[feature.kind] / total / counts[feature.kind] for feature in features]
+        q_values = false_discovery_rates([result.p_value for result in results], weights)
+        kinds = list(_SHARES)
+        ranked = sorted(
+            zip(features, results, q_values, strict=True),
+            key=lambda each: (-round(each[1].strength, 6), kinds.index(each[0].kind), -len(each[0].subject), each[0]),
+        )
+        return {feature: q for feature, _, q in ranked if q <= FALSE_DISCOVERY_RATE and self._is_large(feature)}
+
+    def _testable(self) -> list[Feature]:
+        """Return the features to test. The choice does not depend on which tasks are bad."""
+        features = (feature for feature in self._scan.features(MIN_TASKS) if not feature.is_fault)
+        sizes = {feature: len(self._having(feature)) for feature in features}
+        taken: Counter[str] = Counter()
+        chosen = []
+        for feature in sorted(sizes, key=lambda feature: (-sizes[feature], feature)):
+            if MIN_TASKS <= sizes[feature] <= self._tasks - MIN_TASKS and taken[feature.kind] < MAX_TESTS:
+                taken[feature.kind] += 1
+                chosen.append(feature)
+        return chosen
+
+    def _is_large(self, feature: Feature) -> bool:
+        counts = self.contrast(feature)
+        return counts.bad * counts.other_tasks >= MIN_RATIO * counts.other_bad * counts.tasks
+
+    def _having(self, feature: Feature) -> NDArray[np.intp]:
+        tasks = self._scan.having(feature)
+        return tasks[self._included[tasks]]

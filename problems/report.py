@@ -1,0 +1,71 @@
+"""Problems in words, for the command, the dashboard and alerts."""
+
+from ..core.display import dollars, plural
+from .records import Problem, ProblemReport, ScoreContrast
+
+
+def scope_sentence(report: ProblemReport) -> str:
+    """Say which tasks were read, and how many of them are bad."""
+    purposes = " or ".join(filter(None, report.filter.where.get("purpose", ())))
+    text = f"{plural(report.total, 'problem')} in {plural(report.tasks, f'{purposes} task'.strip())}."
+    if report.bad and report.scored_tasks:
+        text += f" Of the {report.scored_tasks:,} with a score, {report.bad_tasks:,} have {report.bad}."
+    return text
+
+
+def caveats(report: ProblemReport) -> list[str]:
+    """Say what the search could not see, or left out."""
+    notes = []
+    if report.without_content:
+        notes.append(
+            f"{plural(report.without_content, 'task')} had no recorded input. Without content, the search finds only "
+            "errors, limits, cut-off answers and costs."
+        )
+    if report.units < report.scored_tasks:
+        notes.append(
+            f"The scored tasks come from {plural(report.units, 'case or user', 'cases or users')}. Each counts once as "
+            "evidence of what goes with the score."
+        )
+    if report.closed:
+        notes.append(f"Left out {plural(report.closed, 'dismissed or fixed problem')}.")
+    return notes
+
+
+def figures(problem: Problem, all_tasks: int) -> list[str]:
+    """Return a problem's size, cost, trend and first release, each as a short phrase."""
+    share = problem.tasks / all_tasks
+    phrases = [
+        f"{plural(problem.tasks, 'task')} ({f'{share:.0%}' if share >= 0.01 else 'under 1%'})",
+        problem.users and plural(problem.users, "user"),
+        (problem.cost_usd is not None or problem.unpriced_calls) and dollars(problem.cost_usd, problem.unpriced_calls),
+        problem.trend.direction,
+        problem.first_release and f"first in release {_short(problem.first_release)}",
+        problem.state != "open" and problem.state,
+    ]
+    return [phrase for phrase in phrases if isinstance(phrase, str)]
+
+
+def finding_lines(problem: Problem, report: ProblemReport) -> list[str]:
+    """Return a line for the score of the problem's first finding, and one for each further finding."""
+    first, *others = problem.findings
+    lines = [f"{_contrast(first.contrast, report)}."] if first.contrast else []
+    for finding in others:
+        if finding.contrast and finding.contrast.q_value is not None:
+            lines.append(f"Also, {finding.title}. {_contrast(finding.contrast, report)}.")
+        else:
+            overlap = f", {finding.shared:,} of them in this problem" if finding.shared < finding.tasks else ""
+            lines.append(f"Also, {finding.title} ({plural(finding.tasks, 'task')}{overlap}).")
+    return lines
+
+
+def _contrast(counts: ScoreContrast, report: ProblemReport) -> str:
+    text = f"{report.bad} in {counts.bad:,} of {plural(counts.tasks, 'such task')}"
+    if counts.other_tasks:
+        text += f", against {counts.other_bad / counts.other_tasks:.0%} of the rest"
+    if counts.q_value is not None:
+        text += f" (false discovery rate {f'{counts.q_value:.1%}' if counts.q_value >= 0.001 else 'under 0.1%'})"
+    return text
+
+
+def _short(release: str) -> str:
+    return release[:7] if len(release) in (40, 64) and release.isalnum() else release

@@ -1,0 +1,138 @@
+"""`Problems`, the service that finds problems and keeps the decisions about them.
+
+The table `problems` holds no text from a trace. A problem's tasks are found again from its id whenever they are needed.
+"""
+
+import re
+import sqlite3
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
+
+from ..core.access import actor
+from ..core.audit import AuditEvent, append_events
+from ..core.backend import use
+from ..core.errors import CheckreinError, NotFoundError
+from ..core.jsontext import from_json, to_json
+from ..core.service import Service, operation
+from ..evals.runs.run_log import RunLog
+from ..tracing.queries.records import Filter, ScoreBound
+from ..tracing.store import Store
+from .features import FAULTS, ID_LENGTH
+from .records import Problem, ProblemQuery, ProblemReport, ProblemState
+
+if TYPE_CHECKING:
+    from .scan import Scan
+
+
+class Problems(Service):
+    """The operations on problems."""
+
+    @operation("read")
+    def find(self, query: ProblemQuery) -> ProblemReport:
+        """Return the problems among the matching tasks, largest first."""
+        import numpy as np
+
+        from .grouping import group_findings
+        from .patterns import ScoreTests
+        from .summary import summarize
+
+        scan = self._scan(query.filter, query.bad or self._bad_in_run(query.filter))
+        if query.bad and len(scan) and not scan.is_scored.any():
+            raise CheckreinError(
+                f"None of these {len(scan):,} tasks has a score named {query.bad.name!r}. To see the names, run: "
+                'checkrein sql "SELECT DISTINCT name FROM scores"'
+            )
+        tests = ScoreTests(scan, scan.is_scored)
+        discoveries = tests.discoveries()
+        with self.catalog.read() as db:
+            stored = {row["id"]: row for row in db.execute("SELECT * FROM problems")}
+        groups, shown = group_findings(scan, discoveries), []
+        for group in groups:
+            row = stored.get(group.lead.problem_id(scan.bad))
+            state = _state(row, int(scan.starts[group.tasks[-1]]))
+            if query.with_closed or state in ("open", "returned"):
+                shown.append((group, state, row and row["decided_by"]))
+        problems = [
+            replace(summarize(scan, group, tests, discoveries), state=state, decided_by=by)
+            for group, state, by in shown[: max(query.limit, 0)]
+        ]
+        self._remember([problem for problem in problems if problem.id not in stored], scan.bad)
+        return ProblemReport(
+            problems,
+            total=len(shown),
+            closed=len(groups) - len(shown),
+            filter=scan.filter,
+            tasks=len(scan),
+            without_content=scan.without_content,
+            bad=scan.bad,
+            scored_tasks=int(scan.is_scored.sum()),
+            bad_tasks=int(scan.is_bad.sum()),
+            units=len(np.unique(scan.units[scan.is_scored])),
+        )
+
+    @operation("read")
+    def trace_ids(self, problem_id: str, wanted: Filter) -> list[str]:
+        """Return the trace ids of a problem's tasks among those that match `wanted`, oldest first."""
+        row = self._row(problem_id)
+        scan = self._scan(wanted, row["bad"] and from_json(ScoreBound, row["bad"]))
+        feature = next((each for each in scan.features() if each.problem_id(scan.bad) == row["id"]), None)
+        return [scan.trace_ids[task] for task in scan.problem_tasks(feature)] if feature else []
+
+    @operation("approve")
+    def decide(self, problem_id: str, state: Literal["open", "dismissed", "fixed"], by: str | None = None) -> str:
+        """Dismiss a problem, mark it as fixed, or open it again. Return its whole id.
+
+        `by` is who decides, if the caller's key does not say.
+        """
+        problem_id, who = self._row(problem_id)["id"], actor(by)
+        with self.catalog.write() as db:
+            db.execute(
+                "UPDATE problems SET state = ?, decided_ns = ?, decided_by = ? WHERE id = ?",
+                (state, time.time_ns(), None if state == "open" else who, problem_id),
+            )
+            append_events(db, [AuditEvent(f"problem.{'reopened' if state == 'open' else state}", problem_id, who)])
+        return problem_id
+
+    def _scan(self, wanted: Filter, bad: ScoreBound | None) -> "Scan":
+        from .scan import Scan
+
+        return Scan(Store(self.workspace), wanted, bad)
+
+    def _bad_in_run(self, wanted: Filter) -> ScoreBound | None:
+        """Return the condition for a bad task in the filter's run: its primary score is below the best value."""
+        if wanted.run is None:
+            return None
+        info, _ = RunLog(self.workspace).load(wanted.run)
+        return ScoreBound(info.scores[0], "<", info.ranges.get(info.scores[0], (0, 1))[1]) if info.scores else None
+
+    def _remember(self, problems: list[Problem], bad: ScoreBound | None) -> None:
+        """Store the ids of new problems, so that a decision or a filter can name them."""
+        rows = [(each.id, None if each.kind in FAULTS else to_json(bad), time.time_ns()) for each in problems]
+        if rows:
+            with self.catalog.write() as db:
+                db.executemany("INSERT OR IGNORE INTO problems (id, bad, found_ns) VALUES (?, ?, ?)", rows)
+
+    def _row(self, prefix: str) -> sqlite3.Row:
+        if not re.fullmatch(f"[0-9a-f]{{1,{ID_LENGTH}}}", prefix):
+            raise CheckreinError(f"{prefix[:40]!r} is not a problem's id. `checkrein problems` lists the ids.")
+        with self.catalog.read() as db:
+            rows: list[sqlite3.Row] = db.execute("SELECT * FROM problems WHERE id GLOB ?", (prefix + "*",)).fetchall()
+        if not rows:
+            raise NotFoundError(f"No problem has the id {prefix}. `checkrein problems` lists the ids.")
+        if len(rows) > 1:
+            raise CheckreinError(f"The ids of {len(rows)} problems start with {prefix}. Give more characters.")
+        return rows[0]
+
+
+def with_problem(wanted: Filter, problem_id: str) -> Filter:
+    """Narrow a filter to the tasks of a problem."""
+    return replace(wanted, trace_ids=use(Problems).trace_ids(problem_id, wanted))
+
+
+def _state(row: sqlite3.Row | None, last_ns: int) -> ProblemState:
+    """Return a problem's state, given its stored row and the start of its latest task."""
+    if row is None:
+        return "open"
+    state: ProblemState = row["state"]
+    return "returned" if state == "fixed" and last_ns > row["decided_ns"] else state
