@@ -28,6 +28,7 @@ from ...tracing import names
 from ...tracing.ingest import DecodedBatch
 from ...tracing.sdk.delivery import from_sdk, span_outbox, to_sdk
 from ...tracing.sdk.observation import Observation
+from ...tracing.sdk.release import remove_release
 from ...tracing.sdk.task_context import ActiveTask, active_task
 from ...tracing.span import Span
 from ...tracing.store import Store
@@ -111,6 +112,8 @@ class HttpTarget(ProgramTarget):
     async def _exchange(self, body: bytes, parent: otel.SpanContext) -> Any:
         task, trace_id = active_task(), f"{parent.trace_id:032x}"
         assert task is not None
+        for span in (task.span, otel.get_current_span()):
+            remove_release(span)  # so that the trace has the service's release, and not this checkout's
         self._tasks[trace_id] = task
         self._answered.discard(trace_id)
         headers = {"content-type": "application/json", "traceparent": traceparent(parent)}

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.propagate import extract
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
@@ -110,7 +111,7 @@ def export_later(agent, endpoint, headers=None):
     """Make the agent export a request's spans some time after its reply, as a batching exporter does."""
 
     def answer(case, request):
-        provider = TracerProvider(shutdown_on_exit=False)
+        provider = TracerProvider(resource=Resource({"service.version": "1.4"}), shutdown_on_exit=False)
         exporter = OTLPSpanExporter(f"{endpoint or request['otlp-endpoint']}/v1/traces", headers=headers)
         provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=60_000))
         tracer = provider.get_tracer("service")
@@ -124,6 +125,7 @@ def export_later(agent, endpoint, headers=None):
 
 def assert_late_spans_count(agent, folder, monkeypatch):
     monkeypatch.setenv("CHECKREIN_SPAN_WAIT_SECONDS", "60")
+    monkeypatch.setenv("CHECKREIN_RELEASE", "evaluator")
     (folder / "checkrein.toml").write_text('[prices."small"]\ninput = 1\noutput = 10\n')
 
     def calls(trace):
@@ -135,6 +137,7 @@ def assert_late_spans_count(agent, folder, monkeypatch):
         assert (trial.scores, trial.cost_usd) == ({"calls": 1}, pytest.approx(0.0003))
         trace = load_trace(trial.trace_id)
         assert [(span.depth, span.facts["purpose"]) for span in trace.spans] == [(n, "eval") for n in range(4)]
+        assert trace.top.facts["release"] == "1.4"
         assert SECRET not in repr([span.span for span in trace.spans])
 
 
