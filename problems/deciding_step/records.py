@@ -1,0 +1,57 @@
+"""The result of a search for the deciding step."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+StepVerdict = Literal["found", "fails_from_start", "cannot_tell"]
+SearchLimit = Literal["max_forks", "max_cost", "missing", "blocked"]
+
+
+@dataclass(frozen=True)
+class ForkRate:
+    """How often the forks that ran live from `step` succeeded. `low` and `high` are a 95% interval for that rate."""
+
+    step: int
+    successes: int
+    forks: int
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class DecidingStep:
+    """What forks of one failed task showed. It holds no text from the trace.
+
+    Attributes:
+        verdict: Whether a deciding step was found, the task fails from its start, or the forks do not tell.
+        step: The number of the deciding step, if one was found.
+        steps: The number of steps in the trace.
+        score: The name of the score that decided whether a fork succeeded.
+        before: The success of forks that run the deciding step again. With no such step, that of forks from the start.
+        after: The success of forks that keep the deciding step as it was recorded.
+        likely_steps: If the forks do not tell, the steps that they point to.
+        stopped_by: The limit that ended the search before it could tell.
+        forks: The number of forks that ran, including those with no result.
+        missing: The number of forks that have no result because of an outage or a scorer's error.
+        blocked: The number of forks that have no result because they called a write tool that may not run.
+        cost_usd: What the forks and their scorers cost, apart from `unpriced_calls`.
+        passing_fork: The trace id of a fork that succeeded, to compare with the failed task.
+        time_ns: When the result was stored.
+    """
+
+    trace_id: str
+    verdict: StepVerdict
+    step: int | None
+    steps: int
+    score: str
+    before: ForkRate | None = None
+    after: ForkRate | None = None
+    likely_steps: list[int] = field(default_factory=list)
+    stopped_by: SearchLimit | None = None
+    forks: int = 0
+    missing: int = 0
+    blocked: int = 0
+    cost_usd: float | None = None
+    unpriced_calls: int = 0
+    passing_fork: str | None = None
+    time_ns: int | None = None
