@@ -31,6 +31,7 @@ OPERATIONS = {
     "CacheStore": {"memory": "find keep", "ingest": "wrote"},
     "AuditLog": {"ingest": "add_calls", "read": "events verify"},
     "Counters": {"read": "totals"},
+    "DecidingSteps": {"ingest+read": "save", "read": "results"},
     "Dispatcher": {"work+ingest": "exchange"},
     "Journal": {"ingest": "ask begin claim release renew reopen write", ADMIN: "claim_to_end"},
     "JudgeLog": {
