@@ -15,7 +15,7 @@ from .evidence import weigh_evidence
 from .ledger import TaskCounts, WatchLedger
 from .missing import TRAFFIC
 
-RANDOM_SPLIT = "The error rate of 5% holds only if the split is random."
+RANDOM_SPLIT = "The verdict's error rate of 5% holds only if the split is random."
 MAX_OTHER_TASKS = 200  # a release with no task is taken to be misspelt after this many tasks of other releases
 MAX_NAMED_RELEASES = 5
 _store = functools.lru_cache(maxsize=8)(Store)  # reused, because it caches finalized uncompacted spans

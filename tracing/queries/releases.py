@@ -60,7 +60,9 @@ def release_tasks(snapshot: Snapshot, query: ReleaseQuery, period_ns: int, limit
 
 def _tasks(snapshot: Snapshot, query: ReleaseQuery, until_ns: int | None) -> tuple[str, list[object]]:
     """Return a query for the agent's production tasks, with the column `side`, and the query's parameters."""
-    where: dict[str, list[str | None]] = {"purpose": [PRODUCTION]} | ({"env": [query.env]} if query.env else {})
+    where: dict[str, list[str | None]] = {"purpose": [PRODUCTION]}
+    if query.env:
+        where["env"] = [query.env]
     picked = top_span_conditions(snapshot, Filter(query.since_ns, until_ns, where))
     _add_agent(picked, query)
     candidate, baseline = (
