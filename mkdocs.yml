@@ -42,6 +42,7 @@ nav:
       - guides/simulate-a-user.md
       - guides/shadow-a-version.md
       - guides/run-a-canary.md
+      - guides/watch-a-release.md
       - guides/build-an-agent.md
       - guides/run-a-server.md
       - guides/migrate.md
@@ -73,6 +74,7 @@ nav:
       - Rollouts:
           - reference/rollouts.md
           - reference/shadow.md
+          - reference/watches.md
           - reference/alerts.md
       - Harness:
           - reference/agents.md

@@ -15,6 +15,7 @@ def main(folder: Path) -> int:
             "runner",
             "eval_decisions",
             "shadow",
+            "watch",
             "canary",
             "peers",
             "ingest",
