@@ -30,6 +30,7 @@ def problems(
     run: filters.RunFilter = None,
     agent: filters.Agent = None,
     version: filters.Version = None,
+    release: filters.Release = None,
     user: filters.User = None,
     conversation: filters.Conversation = None,
     status: filters.StatusFilter = None,
@@ -60,7 +61,9 @@ def problems(
     bad = None if score is None else ScoreBound.parse(score)
     if score and bad and bad.name == score.strip():
         raise CheckreinError(f"--score says which tasks are bad, so it needs a condition, such as '{bad.name}<1'.")
-    pairs = filters.with_named(where, agent=agent, version=version, user=user, conversation=conversation)
+    pairs = filters.with_named(
+        where, agent=agent, version=version, release=release, user=user, conversation=conversation
+    )
     wanted = filters.make_filter(since, until, month, tz, pairs, run, status, None)
     wanted = replace(wanted, min_cost_usd=min_cost, text=text)
     report = use(Problems).find(ProblemQuery(wanted, bad, limit, with_closed))

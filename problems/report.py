@@ -1,5 +1,6 @@
 """Problems in words, for the command, the dashboard and alerts."""
 
+from ..core.commit import abbreviate_commit
 from ..core.display import dollars, plural
 from .records import Problem, ProblemReport, ScoreContrast
 
@@ -39,7 +40,7 @@ def figures(problem: Problem, all_tasks: int) -> list[str]:
         problem.users and plural(problem.users, "user"),
         (problem.cost_usd is not None or problem.unpriced_calls) and dollars(problem.cost_usd, problem.unpriced_calls),
         problem.trend.direction,
-        problem.first_release and f"first in release {_short(problem.first_release)}",
+        problem.first_release and f"first in release {abbreviate_commit(problem.first_release)}",
         problem.state != "open" and problem.state,
     ]
     return [phrase for phrase in phrases if isinstance(phrase, str)]
@@ -65,7 +66,3 @@ def _contrast(counts: ScoreContrast, report: ProblemReport) -> str:
     if counts.q_value is not None:
         text += f" (false discovery rate {f'{counts.q_value:.1%}' if counts.q_value >= 0.001 else 'under 0.1%'})"
     return text
-
-
-def _short(release: str) -> str:
-    return release[:7] if len(release) in (40, 64) and release.isalnum() else release
