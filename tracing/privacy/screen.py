@@ -46,7 +46,8 @@ def screen(
         if each is None or place in hinted:
             yield False
         else:
-            yield not each[2] or redactor.extend_clean_history(spans[place].trace_id, each[1], each[2])
+            _, earlier, history = each
+            yield not history or redactor.extend_clean_history(spans[place].trace_id, earlier, history)
 
 
 def _span_text(

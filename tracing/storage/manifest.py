@@ -7,7 +7,7 @@ replaces them with finalized segments. In the catalog, the column `settled` mark
 import functools
 import sqlite3
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -23,8 +23,8 @@ _COLUMNS = (
 )
 
 # Each query lists the files of all segments, and building a path takes longer than checking its file.
-_joined = functools.lru_cache(maxsize=16_384)(Path.joinpath)
-_with_suffix = functools.lru_cache(maxsize=16_384)(Path.with_suffix)
+_joined: Callable[[Path, str], Path] = functools.lru_cache(maxsize=16_384)(Path.joinpath)
+_with_suffix: Callable[[Path, str], Path] = functools.lru_cache(maxsize=16_384)(Path.with_suffix)
 
 
 class Checksum(NamedTuple):
