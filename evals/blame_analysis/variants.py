@@ -75,7 +75,7 @@ class VariantTrials:
         """Group the scores of one target's trials by case. `cases` has the case id of each trial."""
         scores: Scores = {case: [] for case in cases}
         for case, trial in zip(cases, trials, strict=True):
-            scores[case].append(trial and self._score(trial))
+            scores[case].append(self._score(trial) if trial else None)
         return scores
 
     def _score(self, trial: Trial) -> float | None:
@@ -132,7 +132,7 @@ class CodeVariants:
     ) -> None:
         self._runner, self._repository, self._trials, self._python = runner, repository, trials, python
         self._ends, self._candidate = ends, trials.comparison.candidate
-        self._prompt_file = self._candidate.info.code and self._candidate.info.code.prompt_file
+        self._prompt_file = self._candidate.info.code.prompt_file if self._candidate.info.code else None
         self._open: dict[_Code, Revision] = {}  # least recently used first
         self._diff: CommitDiff
         self._commit: str
@@ -178,7 +178,7 @@ class CodeVariants:
         self._runner.close_revisions([self._open.pop(each) for each in idle[: max(surplus, 0)]])
         for variant in variants:
             with suppress(CheckreinError):  # `_bind` meets the error again, and reports it
-                self._open[variant] = self._open.pop(variant, None) or self._start(variant)
+                self._open[variant] = self._open.pop(variant) if variant in self._open else self._start(variant)
         return [*map(self._bind, variants)]
 
     def _start(self, variant: _Code) -> Revision:

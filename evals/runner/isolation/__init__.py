@@ -11,6 +11,7 @@ one for each revision, runs only the setup and the target.
 | `process`       | Starts and stops a trial process, and receives its messages.                          |
 | `messages`      | What the two processes say to each other.                                             |
 | `values`        | How an answer and `deps` reach the scorers.                                           |
+| `stalls`        | Measures how long a busy machine keeps a trial process waiting.                       |
 | `start`         | The script of a trial process, which makes it import the revision's code.             |
 | `trial_server`  | What a trial process then runs.                                                       |
 """

@@ -98,6 +98,7 @@ class Cancel:
 class Answered:
     outputs: list[Any]  # each as `values.pack_answer` returns it
     latency_ms: float
+    stalled_ms: float | None
     failure: str | None
     is_outage: bool
     asked: bool  # whether the target asked for the prompt under test

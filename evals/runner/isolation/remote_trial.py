@@ -55,6 +55,7 @@ class RemoteTrial:
 
     Attributes:
         latency_ms: How long the target took, as its own process measured it.
+        stalled_ms: How long that process waited for a CPU meanwhile.
         is_lost: Whether the process died before the trial had its result.
     """
 
@@ -64,6 +65,7 @@ class RemoteTrial:
         self._observation: Observation | None = None
         self._is_open = False
         self.latency_ms: float | None = None
+        self.stalled_ms: float | None = None
         self.is_lost = False
         self._exchange = process.open(self._receive)
 
@@ -119,7 +121,8 @@ class RemoteTrial:
                 self._take(reply, outputs)
 
     def _take(self, answered: m.Answered, outputs: list[Any]) -> m.Answered:
-        outputs[:], self.latency_ms = map(unpack_answer, answered.outputs), answered.latency_ms
+        outputs[:] = map(unpack_answer, answered.outputs)
+        self.latency_ms, self.stalled_ms = answered.latency_ms, answered.stalled_ms
         return answered
 
     async def _ask(self, message: object) -> Any:

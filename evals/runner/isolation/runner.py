@@ -1,11 +1,12 @@
 """`IsolatedRunner`: runs each trial in the process, or the folder, of its revision."""
 
+import asyncio
 import dataclasses
 import os
 import random
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack, suppress
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self
@@ -67,7 +68,7 @@ class IsolatedTarget(Target):
     def code(self, version: VersionSpec, dataset: str, prompt: Prompt | None) -> RunCode:
         assert isinstance(version, RevisionVersion)
         revision = version.revision
-        code = record_code(revision.checkout.folder, dataset=dataset, prompt=prompt and prompt.name)
+        code = record_code(revision.checkout.folder, dataset=dataset, prompt=prompt.name if prompt else None)
         return dataclasses.replace(
             code,
             changed=code.changed and not revision.checkout.is_copy,  # a copy may have got the working tree's setup
@@ -114,6 +115,7 @@ class IsolatedRunner(TrialRunner):
         # Two processes with different seeds would order their sets differently, and differ slightly in speed.
         self._seed = os.environ.get("PYTHONHASHSEED") or str(random.SystemRandom().randrange(1, 1 << 32))
         self._open: dict[Revision, ExitStack] = {}
+        self._groups: dict[Hashable, list[asyncio.Event]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -137,7 +139,7 @@ class IsolatedRunner(TrialRunner):
         versions: list[VersionSpec] = []
         for number, (given, commit) in enumerate(zip(revisions, commits, strict=True)):
             name, python = "working-tree" if given == WORKING_TREE else given, pythons[number % len(pythons)]
-            revision = self.open_revision(name or "", repository, commit, python and str(python))
+            revision = self.open_revision(name or "", repository, commit, str(python) if python else None)
             if revision.checkout.shared:
                 shared = shorten(", ".join(revision.checkout.shared), 300)
                 print_note(f"{name} uses these from the working tree, because git does not track them: {shared}")
@@ -196,12 +198,16 @@ class IsolatedRunner(TrialRunner):
         """Run one trial. If its process died while other trials ran in it too, run the trial again alone.
 
         Only a trial that is alone when the process dies has shown that it was the cause.
+
+        The trials of one case return together, so the trials of the next case start together. Otherwise a process that
+        fell behind by chance would collect more running trials, and stay slower because of them.
         """
-        first, is_in_doubt = await self._attempt(job, alone=False)
-        if not is_in_doubt:
-            return first
-        again, _ = await self._attempt(job, alone=True)
-        return dataclasses.replace(again, scoring=[*again.scoring, *first.traces])  # the limits count what was paid
+        async with self._together((job.case.id, job.number)):
+            attempt, is_in_doubt = await self._attempt(job, alone=False)
+            if is_in_doubt:
+                again, _ = await self._attempt(job, alone=True)
+                attempt = dataclasses.replace(again, scoring=[*again.scoring, *attempt.traces])  # all count as paid
+        return attempt
 
     async def enter_setup(self, job: TrialJob, stack: AsyncExitStack) -> Any:
         if remote := _current_trial.get():
@@ -219,14 +225,31 @@ class IsolatedRunner(TrialRunner):
     async def _attempt(self, job: TrialJob, *, alone: bool) -> tuple[Attempt, bool]:
         """Return the attempt, and whether it was lost to a death that another trial may have caused."""
         _, revision = self.target.revisions[id(job.target)]
-        async with revision.slot(alone=alone) as slot:
-            _current_trial.set(remote := revision.process and RemoteTrial(revision.process))
+        async with revision.slot(alone=alone) as slot, self._together("warm-up") if slot.is_warm_up else nullcontext():
+            _current_trial.set(remote := RemoteTrial(revision.process) if revision.process else None)
             attempt = await super().attempt(job)
         latency_ms = attempt.trial.latency_ms
         if remote and latency_ms is not None:
             latency_ms = remote.latency_ms or min(latency_ms, (self.timeout or latency_ms) * 1000)
-        trial = dataclasses.replace(attempt.trial, latency_ms=latency_ms, warm_up=slot.is_warm_up)
+        stalled_ms = remote.stalled_ms if remote else None
+        trial = dataclasses.replace(
+            attempt.trial, latency_ms=latency_ms, stalled_ms=stalled_ms, warm_up=slot.is_warm_up
+        )
         return dataclasses.replace(attempt, trial=trial), bool(remote and remote.is_lost and slot.had_company)
+
+    @asynccontextmanager
+    async def _together(self, group: Hashable) -> AsyncIterator[None]:
+        """After the block, wait until every other block of the same group that has begun has ended too."""
+        running = self._groups.setdefault(group, [])
+        running.append(ended := asyncio.Event())
+        try:
+            yield
+        finally:
+            ended.set()
+            if all(each.is_set() for each in running):
+                del self._groups[group]
+        for each in running:
+            await each.wait()
 
 
 def _prompt_in(revision: Revision, ref: PromptRef) -> Prompt:

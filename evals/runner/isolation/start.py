@@ -31,7 +31,7 @@ class RevisionFinder:
 
     def __init__(self, tree: Path, root: Path) -> None:
         self._tree, self._root = tree, root
-        installed = (*site.getsitepackages(), site.getusersitepackages(), Path(os.__file__).parent)
+        installed = (*site.getsitepackages(), site.getusersitepackages(), str(Path(os.__file__).parent))
         self._kept = [root, *(Path(folder).resolve() for folder in installed)]  # any of these may lie in the tree
 
     def moved(self, location: str) -> str:

@@ -19,7 +19,6 @@ from typing import IO, Any
 from opentelemetry.sdk.trace import ReadableSpan
 
 from ....core.concurrency import call_nonblocking, run_on_persistent_loop
-from ....core.errors import describe_exception
 from ....core.jsontext import parse_or_keep, to_json
 from ....core.packages import installed_packages
 from ....tracing import names
@@ -29,9 +28,10 @@ from ....tracing.sdk.observation import observe, process_purpose
 from ....tracing.sdk.provider import divert_spans
 from ....tracing.sdk.task_context import ActiveTask, active_task
 from .. import outages
-from ..target import BoundTarget, NotCompletedError, Target
-from ..trial_runner import TrialJob, TrialRunner
+from ..target import BoundTarget, Target
+from ..trial_runner import TrialJob, TrialRunner, describe_failure
 from . import messages as m
+from .stalls import StallTimer
 from .values import Packed, pack_answer, pack_object
 
 EXIT_SECONDS = 3  # for the target's own exit handlers, once the evaluation has ended
@@ -150,7 +150,7 @@ class TrialServer:
         trial, outputs, failure = self._trials[exchange], list[Any](), None
         user = self._user_messages(exchange, outputs) if go.has_simulated_user else None
         with self._runner.trial_context(job) as (observation, test):
-            trial.spans, began = observation.spans, time.perf_counter()
+            trial.spans, stalls, began = observation.spans, StallTimer(), time.perf_counter()
             try:
                 async with asyncio.timeout(None if trial.inbox.empty() else 0) as trial.limit:  # a Cancel may wait
                     await job.target.answer(job.case, trial.objects[0], outputs, user)
@@ -161,10 +161,12 @@ class TrialServer:
             finally:
                 trial.limit = None
             seconds = time.perf_counter() - began - trial.user_seconds
+            stalled_ms = stalls.elapsed_ms()
         return m.Answered(
             [*map(pack_answer, outputs)],
             seconds * 1000,
-            str(failure) if isinstance(failure, NotCompletedError) else failure and describe_exception(failure),
+            stalled_ms,
+            describe_failure(failure),
             is_outage=bool(failure and outages.is_outage(failure)),
             asked=bool(test and test.asked),
             called=job.target.overrides.called,
@@ -231,7 +233,7 @@ def _use_working_tree_file(ref: str, tree: Path, root: Path) -> None:
     Such a file belongs to the test, as the dataset does. But one that the target has imported is the revision's code.
     """
     location = ref.rpartition(":")[0]
-    as_module = (Path(folder, *location.split(".")).with_suffix(".py") for folder in (Path.cwd(), *sys.path))
+    as_module = (Path(folder, *location.split(".")).with_suffix(".py") for folder in (str(Path.cwd()), *sys.path))
     imported = {vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")}
     for path in [Path(location).resolve()] if location.endswith(".py") else (each.resolve() for each in as_module):
         if path.is_relative_to(root) and (source := tree / path.relative_to(root)).is_file():

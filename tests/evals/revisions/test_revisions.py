@@ -65,6 +65,7 @@ def test_two_revisions_take_turns_in_processes_of_their_own_and_leave_the_checko
     assert len({line[2] for line in lines} - {str(os.getpid())}) == 2
     assert not Path(lines[0][3]).exists()
     assert [trial.warm_up for trial in old.trials] == [True] + [False] * 11
+    assert (old.trials[1].stalled_ms is not None) == Path("/proc/self/schedstat").exists()
     latency = compare(old, new).metrics[-1]
     assert (latency.name, latency.cases, latency.missing_baseline) == ("latency", 11, 0)
     assert load_trace(old.trials[0].trace_id).output == "old"
