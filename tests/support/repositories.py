@@ -35,3 +35,13 @@ def fingerprints(folder="."):
     """Return the content and the time of change of every file, including git's own, outside the workspace."""
     files = (path for path in Path(folder).rglob("*") if path.is_file() and ".checkrein" not in path.parts)
     return {path: (hashlib.sha256(path.read_bytes()).digest(), path.stat().st_mtime_ns) for path in files}
+
+
+def make_manual_history():
+    """Make the manual's project a repository, on a branch whose second commit shortens the prompt."""
+    if not Path(".git").exists():
+        files = {name: Path(name).read_text() for name in ("agent.py", "cases.csv", "checkrein.toml")}
+        commit(files | {"support.md": Path("support-1.1.0.md").read_text()}, "Start")
+        git("switch", "--create", "shorter")
+        commit({"README.md": "The shop's agent."}, "Add a README")
+        commit({"support.md": Path("shorter.md").read_text()}, "Shorten the prompt")
