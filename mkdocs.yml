@@ -66,6 +66,7 @@ nav:
           - reference/datasets.md
       - reference/assertions.md
           - reference/evaluation.md
+          - reference/revisions.md
           - reference/programs.md
           - reference/gates.md
           - reference/retrieval.md

@@ -23,6 +23,7 @@ def main(folder: Path) -> int:
             "problems",
         )
     }
+    benchmarks["revision_latency"] = []
     benchmarks |= {"soak": [folder / "soak"], "scale": [folder / "soak"], "dashboard_pages": [folder / "dashboard"]}
     failed = []
     for name, arguments in benchmarks.items():

@@ -211,7 +211,7 @@ class Target:
         """Describe the code that runs as `version`. `dataset` is the dataset's name, and `prompt` is under test."""
         defined = getattr(inspect.unwrap(self.target), "__code__", None) if callable(self.target) else None
         source = Path(defined.co_filename) if defined and not self.program else None
-        code = record_code(Path.cwd(), dataset=dataset, prompt=prompt and prompt.name, source=source)
+        code = record_code(Path.cwd(), dataset=dataset, prompt=prompt.name if prompt else None, source=source)
         return dataclasses.replace(code, packages={}) if self.program else code
 
     def write_tools(self) -> list[str]:

@@ -214,13 +214,18 @@ class TrialRunner:
         return Attempt(trial, trace, asked=bool(asked), simulating=simulating)
 
 
+def describe_failure(failure: BaseException | None) -> str | None:
+    """Return a trial's error message for the exception that its target raised, if any."""
+    return str(failure) if isinstance(failure, NotCompletedError) else describe_exception(failure) if failure else None
+
+
 def _outcome(failure: BaseException | None, trace: Trace | None, target: BoundTarget) -> tuple[Outcome, str | None]:
     """Return `(outcome, error message)` for a trial. `failure` is the exception that the target raised, if any.
 
     The outcome is "missing" if the agent was not at fault: there was a provider outage, or an async client was used on
     the wrong event loop. Otherwise it is "failed" or "completed".
     """
-    cause = str(failure) if isinstance(failure, NotCompletedError) else describe_exception(failure) if failure else None
+    cause = describe_failure(failure)
     if failure and (outages.is_outage(failure) or is_wrong_loop_error(cause or "")):
         return "missing", cause
     if trace and (outage := outages.outage_in(trace, at_any_step=target.is_agent)):

@@ -45,6 +45,7 @@ class Trial:
         reused_from: The run that made this trial, if `reuse` copied it. A reused trial has no latency.
         reused_ns: When that run began, in nanoseconds since the epoch.
         warm_up: Whether this was the first trial of a revision's process. Comparisons leave out its latency.
+        stalled_ms: How long the threads of a revision's process waited for a CPU during the trial, if that is known.
     """
 
     case: str
@@ -74,6 +75,7 @@ class Trial:
     reused_from: str | None = None
     reused_ns: int | None = None
     warm_up: bool = False
+    stalled_ms: float | None = None
 
     def score(self, name: str) -> float | None:
         """Return a score as a finite number, or None if it is missing."""

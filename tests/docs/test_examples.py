@@ -67,7 +67,7 @@ def read(made, variables, project):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", RUNNABLE, ids=page_id)
 def test_the_examples_run(page, read):
-    for environment in filter(None, (each.environment for each in examples_of(page))):
+    for environment in {each.environment for each in examples_of(page)} - {None, "git"}:
         # These skip the test if the environment is absent.
         senders.install_vercel_ai() if environment == "node" else frameworks.python(environment)
     read(page, renew=bool(os.environ.get("RENEW_OUTPUT")))

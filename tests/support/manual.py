@@ -28,6 +28,7 @@ from support.commands import CHECKREIN
 from support.in_process import checkrein, checkrein_json
 from support.outside import CHECKOUT
 from support.refund_provider import RefundProvider
+from support.repositories import make_manual_history
 from support.server import Server
 from support.shown_output import matches
 
@@ -154,7 +155,9 @@ class Reader(ExitStack):
             line = line.replace(USUAL_ADDRESS, self._serve().url)
         line = re.sub(r"\w+", lambda word: self._stand_ins.get(word[0], word[0]), line)
         status = int(found[1]) if (found := re.search(r"#.*exits with (\d)", line)) else 0
-        run = functools.partial(self._run_in, environment) if environment else self._run
+        if environment == "git":
+            make_manual_history()
+        run = self._run if environment in (None, "git") else functools.partial(self._run_in, environment)
         results = [run([os.path.expandvars(word) for word in words], status) for words in commands_in(line)]
         finished = list(filter(None, results))
         return "".join(each.stdout for each in finished), "".join(each.stderr for each in finished)
