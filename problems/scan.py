@@ -16,7 +16,7 @@ from .features import SYMPTOMS, Feature
 from .rules import agent_name, faults, has_cause
 from .traits import traits
 
-BATCH_TASKS = 10_000
+BATCH_TASKS = 5_000
 MIN_PRICED_TASKS = 20  # an agent with fewer has no usual cost
 OUTLIER_FACTOR = 5  # an outlier costs at least this many times the agent's median
 

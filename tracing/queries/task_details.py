@@ -16,7 +16,7 @@ from ..storage.snapshot import Snapshot
 from .failure_origins import FAILURES
 from .filters import top_span_conditions
 from .records import Filter
-from .traces import PREVIEW_LENGTH, previews
+from .traces import PREVIEW_LENGTH, TOP_TEXTS, shorten_texts
 
 _MAX_READ = 8_000  # characters of one value
 _IN_PAGE = "trace_id IN (FROM page)"
@@ -107,13 +107,13 @@ def task_details(snapshot: Snapshot, trace_ids: list[str], since_ns: int) -> lis
     snapshot.narrow(trace_ids, since_ns)
     labels = ", ".join(f'"{name}"' for name in _LABELS)
     tops = snapshot.rows(f"""
-        SELECT trace_id, span_id, sender, trace_start_ns, status, metadata, {labels}
-        FROM facts WHERE is_top AND {_IN_PAGE} ORDER BY trace_start_ns, trace_id
+        SELECT trace_id, sender, trace_start_ns, status, metadata, {labels}, {TOP_TEXTS}
+        FROM whole WHERE is_top AND {_IN_PAGE} ORDER BY trace_start_ns, trace_id
     """)
     if not tops:
         return []
-    texts = previews(snapshot, tops)
-    tasks = {top["trace_id"]: _task(top, texts[top["trace_id"]]) for top in tops}
+    shorten_texts(snapshot, tops)
+    tasks = {top["trace_id"]: _task(top) for top in tops}
     snapshot.db.execute(f"""
         CREATE TEMP TABLE own_calls AS
         SELECT trace_id, span_id, call, kind, tool, model, start_ns, end_ns, status_code, cost_usd, cost_source
@@ -130,11 +130,11 @@ def task_details(snapshot: Snapshot, trace_ids: list[str], since_ns: int) -> lis
     return list(tasks.values())
 
 
-def _task(top: Row, text: Row) -> TaskDetails:
+def _task(top: Row) -> TaskDetails:
     labels = {name: top[name] for name in _LABELS if top[name] is not None}
     metadata = orjson.loads(top["metadata"] or "{}")
-    answer = "" if text["output"] == '""' else text["output"]
-    return TaskDetails(top["trace_id"], top["trace_start_ns"], top["status"], labels, metadata, text["input"], answer)
+    answer = "" if top["output"] == '""' else top["output"]
+    return TaskDetails(top["trace_id"], top["trace_start_ns"], top["status"], labels, metadata, top["input"], answer)
 
 
 def _add_costs(snapshot: Snapshot, tasks: dict[str, TaskDetails]) -> None:

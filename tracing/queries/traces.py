@@ -17,6 +17,7 @@ from .records import ConversationPage, ConversationSummary, Filter, TaskOutcome,
 
 PREVIEW_LENGTH = 300
 _MAX_READ = 200_000  # characters; a longer value is truncated
+TOP_TEXTS = f"input_key, left(input, {_MAX_READ}) AS input, output_key, left(output, {_MAX_READ}) AS output"
 
 MAX_SAMPLE = 100_000
 _ORDERS = {
@@ -41,10 +42,10 @@ _CONVERSATION_ORDERS = {
 }
 
 
-def _shorten_texts(snapshot: Snapshot, tops: list[Row]) -> None:
+def shorten_texts(snapshot: Snapshot, tops: list[Row]) -> None:
     """Replace the `input` and `output` of each trace's top span with the short text that a list shows.
 
-    Call `snapshot.narrow` with those traces first.
+    `tops` must have the columns of `TOP_TEXTS`. Call `snapshot.narrow` with those traces first.
 
     If another instrumentation recorded the top span, it may have no text, or may hold a framework's whole state. The
     preview is then the last message in that state, or else comes from the trace's model calls or agent spans.
@@ -119,8 +120,7 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
     tops = snapshot.rows(f"""
         SELECT trace_id, name, trace_start_ns AS start_ns, trace_end_ns, status, sender,
             status_code, error_type, agent, version, "user", conversation, env, release, purpose, run, "case", metadata,
-            input_key, left(input, {_MAX_READ}) AS input, output_key, left(output, {_MAX_READ}) AS output,
-            left(status_message, {PREVIEW_LENGTH}) AS error
+            {TOP_TEXTS}, left(status_message, {PREVIEW_LENGTH}) AS error
         FROM whole WHERE is_top AND trace_id IN (FROM page)
     """)
     tops.sort(key=lambda top: ids.index(top["trace_id"]))
@@ -132,7 +132,7 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
     for row in sums:
         span_counts[row["trace_id"]] += row.pop("spans")
     spend_of = {(row.pop("trace_id"), row.pop("purpose")): row for row in sums}
-    _shorten_texts(snapshot, tops)
+    shorten_texts(snapshot, tops)
     scores = snapshot.scores.of((top["trace_id"] for top in tops), (top["conversation"] for top in tops))
     scores_of = defaultdict(list)
     for score in scores:
