@@ -1,4 +1,4 @@
-"""`checkrein dashboard`, `serve` and `worker`: the long-running processes."""
+"""`checkrein dashboard`, `serve`, `worker` and `mcp`: the long-running processes."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from . import filters
 from .output import JsonFlag, note, print_json
 
 if TYPE_CHECKING:
@@ -149,6 +150,21 @@ def worker(
         await task_worker.work()
 
     asyncio.run(work())
+
+
+def mcp(tz: filters.Zone = "UTC") -> None:
+    """Let a coding assistant read problems, traces, costs, runs and rollouts, as an MCP server on stdin and stdout."""
+    from ..core.errors import CheckreinError, missing_extra
+    from ..core.times import parse_time_zone
+
+    zone = parse_time_zone(tz)
+    try:
+        from ..server.mcp_api import serve_stdio
+    except ModuleNotFoundError as error:
+        raise CheckreinError(missing_extra("`checkrein mcp`", "mcp")) from error
+    if sys.stdin.isatty():
+        note("Waiting for an MCP client on stdin. Add this command to your coding assistant. Press Ctrl-D to stop.")
+    serve_stdio(zone)
 
 
 def _run_dashboard_beside_server(server: ServerInfo, port: int, quiet: bool) -> None:
