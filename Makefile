@@ -21,7 +21,8 @@ test-all: lint docs .tools/model/ready .tools/embedder/ready .tools/senders/read
 test-lowest: .tools/lowest/ready .tools/lowest-extras/ready .tools/embedder/ready
 	.tools/lowest/bin/pytest -p support.lowest -n 2 --dist worksteal -m "not slow"
 	.tools/lowest-extras/bin/pytest -n 2 --dist worksteal \
-		tests/harness/tools/test_mcp.py tests/harness/context/test_embeddings.py tests/tracing/clickhouse
+		tests/harness/tools/test_mcp.py tests/harness/context/test_embeddings.py tests/tracing/clickhouse \
+		tests/server/test_mcp_api.py
 	.tools/lowest-extras/bin/pytest tests/harness/models/test_clouds.py -k "signed or credentials"
 
 # Installs the project beside the current release of each framework, or of those in ONLY.

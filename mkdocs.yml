@@ -54,6 +54,7 @@ nav:
           - reference/limits.md
           - reference/api.md
           - reference/dashboard.md
+          - reference/mcp.md
       - Traces:
           - reference/tracing.md
           - reference/ingest.md

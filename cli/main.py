@@ -90,6 +90,7 @@ _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
     "Server and maintenance": {
         "serve": serve.serve,
         "worker": serve.worker,
+        "mcp": serve.mcp,
         "keys": keys.app,
         "compact": maintenance.compact,
         "copy": maintenance.copy,
