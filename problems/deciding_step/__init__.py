@@ -1,7 +1,10 @@
 """Finding the step that decided a failure, by forking its trace.
 
-- `records.py` has the result, and `service.py` stores it.
-- `report.py` puts a result into words.
+Start with `search.py`, which runs forks until it has a verdict or reaches a limit.
+
+- `bisection.py` chooses the step of each fork, and draws the conclusion. It works on plain numbers.
+- `forks.py` runs and scores one fork, and `origin.py` finds the case and the settings of the recorded task.
+- `records.py` has the result, `service.py` stores it, and `report.py` puts it into words.
 """
 
 import lazy_loader

@@ -1,5 +1,20 @@
-from .records import DecidingStep, ForkRate
-from .report import conclusion, rate_text
+from .bisection import Bisection
+from .forks import ForkRunner
+from .records import DecidingStep, ForkCount, ForkRate
+from .report import caveats, conclusion, findings, rate_text
+from .search import find_deciding_step
 from .service import DecidingSteps
 
-__all__ = ["DecidingStep", "DecidingSteps", "ForkRate", "conclusion", "rate_text"]
+__all__ = [
+    "Bisection",
+    "DecidingStep",
+    "DecidingSteps",
+    "ForkCount",
+    "ForkRate",
+    "ForkRunner",
+    "caveats",
+    "conclusion",
+    "find_deciding_step",
+    "findings",
+    "rate_text",
+]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 StepVerdict = Literal["found", "fails_from_start", "cannot_tell"]
-SearchLimit = Literal["max_forks", "max_cost", "missing", "blocked"]
+SearchLimit = Literal["max_forks", "max_cost", "missing", "blocked", "interrupted"]
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,16 @@ class ForkRate:
     forks: int
     low: float
     high: float
+
+
+@dataclass(frozen=True)
+class ForkCount:
+    """How the forks that ran live from `step` ended. The search chose their number, so they give no fair rate."""
+
+    step: int
+    succeeded: int
+    failed: int
+    blocked: int
 
 
 @dataclass(frozen=True)
@@ -33,10 +43,11 @@ class DecidingStep:
         stopped_by: The limit that ended the search before it could tell.
         forks: The number of forks that ran, including those with no result.
         missing: The number of forks that have no result because of an outage or a scorer's error.
-        blocked: The number of forks that have no result because they called a write tool that may not run.
+        blocked: The number of forks whose outcome is unknown, because a write tool gave an error instead of running.
         cost_usd: What the forks and their scorers cost, apart from `unpriced_calls`.
         passing_fork: The trace id of a fork that succeeded, to compare with the failed task.
-        time_ns: When the result was stored.
+        time_ns: When the result was made.
+        by_step: The outcomes of all forks, apart from the missing ones.
     """
 
     trace_id: str
@@ -55,3 +66,4 @@ class DecidingStep:
     unpriced_calls: int = 0
     passing_fork: str | None = None
     time_ns: int | None = None
+    by_step: list[ForkCount] = field(default_factory=list)

@@ -1,0 +1,62 @@
+"""The case and the settings with which a recorded task ran."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...core.backend import use
+from ...core.errors import NotFoundError
+from ...evals.datasets.dataset import Case
+from ...evals.runner.rescoring import case_of
+from ...evals.runs.run_log import RunLog
+from ...evals.runs.trial import RunSpec
+from ...harness.replays import Recording
+from ...versions import Prompt
+
+
+@dataclass(frozen=True)
+class TaskOrigin:
+    """What a fork needs in order to run and be scored as the recorded task was.
+
+    Attributes:
+        case: The case of the task's trial. For any other task, a case that is made from the trace.
+        prompt: The prompt that the trial's run tested.
+        overrides: The `model` and `params` that the run gave in place of the target's own.
+        setup: The name of the run's setup function, "" if it has no name, or None if the run had none.
+    """
+
+    case: Case
+    prompt: Prompt | None = None
+    overrides: dict[str, Any] = field(default_factory=dict)
+    setup: str | None = None
+
+
+def origin_of(recording: Recording, expected: Any = None) -> TaskOrigin:
+    """Return the origin of a recorded task. `expected`, if given, replaces the expected value of its case."""
+    case, spec = _stored_trial(recording)
+    if case is None:
+        call = recording.call()
+        case = Case(
+            recording.trace.trace_id, call.input, None, dict(call.variables or {}), call.user, recording.trace.metadata
+        )
+    if expected is not None:
+        case = dataclasses.replace(case, expected=expected)
+    if spec is None:
+        return TaskOrigin(case)
+    given = spec.options or {}
+    overrides = {"model": None if spec.model_is_object else given.get("model"), "params": given.get("params")}
+    prompt = spec.prompt if given.get("prompt") else None
+    return TaskOrigin(case, prompt, {name: value for name, value in overrides.items() if value}, spec.setup)
+
+
+def _stored_trial(recording: Recording) -> tuple[Case | None, RunSpec | None]:
+    """Return the case and the run's settings, if the task is a trial of a run that is still stored."""
+    trace = recording.trace
+    if not (run := trace.top.facts.get("run")):
+        return None, None
+    try:
+        info, trials = use(RunLog).load(run)
+    except NotFoundError:
+        return None, None
+    trial = next((each for each in trials if each.trace_id == trace.trace_id), None)
+    return (case_of(trial), info.recipe) if trial else (None, None)
