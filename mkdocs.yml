@@ -62,6 +62,7 @@ nav:
           - reference/privacy.md
           - reference/replay.md
           - reference/problems.md
+          - reference/why.md
       - Evaluation:
           - reference/prompts.md
           - reference/datasets.md

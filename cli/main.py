@@ -32,6 +32,7 @@ from . import (
     serve,
     tasks,
     traces,
+    why,
 )
 from .demo import commands as demo
 
@@ -74,7 +75,7 @@ _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "diff": replay.diff,
         "export": import_export.export,
     },
-    "Find and fix problems": {"problems": problems.app},
+    "Find and fix problems": {"problems": problems.app, "why": why.why},
     "Run tasks": {
         "run": tasks.run,
         "tasks": tasks.tasks,
