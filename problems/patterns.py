@@ -70,4 +70,4 @@ class ScoreTests:
 
     def _having(self, feature: Feature) -> NDArray[np.intp]:
         tasks = self._scan.having(feature)
-        return tasks[self._included[tasks]]
+        return np.extract(self._included[tasks], tasks)

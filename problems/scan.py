@@ -81,8 +81,8 @@ class Scan:
         """
         tasks = self.having(feature)
         if feature.kind in SYMPTOMS:
-            return tasks[~self._has_cause[tasks]]
-        return tasks if feature.is_fault else tasks[self.is_bad[tasks]]
+            return np.extract(~self._has_cause[tasks], tasks)
+        return tasks if feature.is_fault else np.extract(self.is_bad[tasks], tasks)
 
     def _add(self, task: TaskDetails) -> None:
         index, found = len(self.trace_ids), faults(task)

@@ -64,7 +64,8 @@ class AssociationTest:
         units, place, count = np.unique(self._unit[indices], return_inverse=True, return_counts=True)
         share = count / self._size[units]
         between, between_terms = self._between_units(units, np.maximum(_rounded(share), 1 / _LEVELS))
-        within, within_terms = self._within_units(units, count, np.bincount(place, self._bad[indices]))
+        bad = np.bincount(place, self._bad[indices]).astype(float)
+        within, within_terms = self._within_units(units, count, bad)
         values, chances, repeats = (np.concatenate(part) for part in zip(between_terms, within_terms, strict=True))
         step = float(np.mean(1 / self._size[units] ** 2))  # the typical gap between two possible values of the sum
         p_value, strength = _upper_tail(values, chances, repeats, between + within - step / 2)
@@ -102,7 +103,7 @@ class AssociationTest:
         values, chances = np.zeros((2, len(kinds), _LEVELS + 1))
         values[:, 0], values[:, 1] = kinds[:, 0], -kinds[:, 0]
         chances[:, 0], chances[:, 1], chances[:, 2] = kinds[:, 1], kinds[:, 1], 1 - 2 * kinds[:, 1]
-        return observed, (values, chances, repeats)
+        return observed, (values, chances, repeats.astype(float))
 
 
 def false_discovery_rates(p_values: Sequence[float], weights: Sequence[float]) -> list[float]:

@@ -107,7 +107,8 @@ def test_every_variable_is_listed():
     sources = (file for marker in CHECKOUT.glob("*/py.typed") for file in marker.parent.rglob("*.py"))
     used = {name for file in sources for name in re.findall(r'"(CHECKREIN_[A-Z_]+)"', file.read_text(encoding="utf-8"))}
     listed = {name.strip("`") for name in rows_of("settings.md") if name.startswith("`CHECKREIN_")}
-    assert listed == used - {"CHECKREIN_DASHBOARD_ASKS_FOR_KEYS"}  # which a server sets for its own child
+    set_for_children = {"CHECKREIN_DASHBOARD_ASKS_FOR_KEYS", "CHECKREIN_COMMAND_PURPOSE"}
+    assert listed == used - set_for_children
 
 
 def test_limits_have_the_values_of_the_code():
