@@ -37,6 +37,7 @@ nav:
       - guides/compare-versions.md
       - guides/gate-a-pull-request.md
       - guides/find-a-regression.md
+      - guides/fix-a-problem.md
       - guides/evaluate-a-rag-agent.md
       - guides/calibrate-a-judge.md
       - guides/simulate-a-user.md
@@ -66,7 +67,7 @@ nav:
       - Evaluation:
           - reference/prompts.md
           - reference/datasets.md
-      - reference/assertions.md
+          - reference/assertions.md
           - reference/evaluation.md
           - reference/revisions.md
           - reference/programs.md
@@ -74,6 +75,7 @@ nav:
           - reference/retrieval.md
           - reference/judge.md
           - reference/blame.md
+          - reference/improve.md
       - Rollouts:
           - reference/rollouts.md
           - reference/shadow.md

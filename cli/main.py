@@ -20,6 +20,7 @@ from . import (
     cost,
     eval,
     import_export,
+    improve,
     judge,
     keys,
     maintenance,
@@ -75,7 +76,7 @@ _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "diff": replay.diff,
         "export": import_export.export,
     },
-    "Find and fix problems": {"problems": problems.app, "why": why.why},
+    "Find and fix problems": {"problems": problems.app, "why": why.why, "improve": improve.improve},
     "Run tasks": {
         "run": tasks.run,
         "tasks": tasks.tasks,

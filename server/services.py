@@ -12,6 +12,7 @@ from .process import lazy_import
 SERVICES = (
     "checkrein.core.keys:Keys",
     "checkrein.problems.service:Problems",
+    "checkrein.problems.improvement.service:ImprovementLog",
     "checkrein.problems.deciding_step.service:DecidingSteps",
     "checkrein.rollouts.alerts.service:Alerts",
     "checkrein.rollouts.service:Rollouts",

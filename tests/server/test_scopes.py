@@ -33,6 +33,7 @@ OPERATIONS = {
     "Counters": {"read": "totals"},
     "DecidingSteps": {"ingest+read": "save", "read": "results"},
     "Dispatcher": {"work+ingest": "exchange"},
+    "ImprovementLog": {"ingest+read": "save", "read": "records"},
     "Journal": {"ingest": "ask begin claim release renew reopen write", ADMIN: "claim_to_end"},
     "JudgeLog": {
         "ingest+read": "add_pair claim record_grade release",

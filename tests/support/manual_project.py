@@ -22,7 +22,7 @@ FILES = CHECKOUT / "tests" / "docs" / "project"
 
 
 def respond(request):
-    """Answer as the shop's agent, its customer, judge, embedding model or alert webhook, whichever is asked."""
+    """Answer as the shop's agent, its customer, judge, proposer, embedding model or webhook, whichever is asked."""
     if "messages" not in request:
         return by_words(request) if "input" in request else Raw(200, {})
     messages = request["messages"]
@@ -31,6 +31,8 @@ def respond(request):
         return _judge(instructions, parts(request))
     if "[GOAL MET]" in instructions:
         return _customer(instructions, messages[-1]["content"])
+    if "<new_prompt>" in instructions:
+        return "<new_prompt>You help the customers of a shop.\n\nReturns end after 30 days.</new_prompt>"
     if "Find faults" in instructions:
         return "APPROVED"
     question = next(str(message["content"]) for message in reversed(messages) if message["role"] == "user")
