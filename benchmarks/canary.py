@@ -63,11 +63,11 @@ def falling(**plan: object) -> Callable[[Simulation], RolloutStatus]:
 WORSE = {"harm": MARGIN, "batch": 600}
 FALL, FALL_WITH_NO_RAMP = "fall to 70%", "fall to 70%, with no ramp"
 ROWS: dict[str, tuple[Callable[[Simulation], RolloutStatus], int, Callable[[Ends], bool]]] = {
-    "equal, steady": (plain, 60, lambda ends: median_units(ends) <= 2000 and rarely("rolled_back")(ends)),
+    "equal, steady": (plain, 200, lambda ends: median_units(ends) <= 2000 and rarely("rolled_back")(ends)),
     "equal, drift": (functools.partial(drifting, batch=600), 60, rarely("rolled_back")),
     "equal, returning users": (returning_users, 60, half_promoted),
     "equal, known users": (functools.partial(returning_users, earlier_tasks=12_000), 20, half_promoted),
-    "worse, steady": (functools.partial(plain, **WORSE), 60, rarely("promoted")),
+    "worse, steady": (functools.partial(plain, **WORSE), 200, rarely("promoted")),
     "worse, drift": (functools.partial(drifting, **WORSE), 60, rarely("promoted")),
     "worse, known users": (functools.partial(returning_users, earlier_tasks=12_000, **WORSE), 20, rarely("promoted")),
     FALL: (falling(), 100, always("rolled_back")),

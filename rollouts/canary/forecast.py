@@ -99,7 +99,7 @@ class _PastTraffic:
 
 def _advice(name: str, plan: RolloutPlan, past: _PastTraffic) -> str:
     """Name the smallest changes to `plan` with which a canary would end in time."""
-    options = []
+    options: list[str] = []
     for changes in (_higher_shares(plan), _wider_margins(plan), _combined_changes(plan)):
         if len(options) < 2:
             timed = ((flags, past.seconds_needed(changed)) for flags, changed in changes)

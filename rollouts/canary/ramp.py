@@ -88,7 +88,7 @@ def tasks_to_promotion(
     """
     now = position or RampPosition(plan.shares[0], 0, 0)
     shares = [share for share in plan.shares if share >= now.share]
-    start, tested = 0.0, list[tuple[float, float]]()  # `tested` has the units of earlier shares, with their chance
+    start, tested = 0.0, list[tuple[Floats, float]]()  # `tested` has the units of earlier shares, with their chance
     for last_share, share, next_share in zip([0, *shares], shares, [*shares[1:], 1], strict=False):
         entering = _entering(arrivals, start, _TASK_COUNTS, last_share, share)
         is_first, is_last = share == now.share, next_share == 1
@@ -106,8 +106,7 @@ def tasks_to_promotion(
         length = _TASK_COUNTS[is_enough.argmax()] + arrivals.delay_seconds * arrivals.tasks_per_second
         if not is_last:
             length = max(length, (plan.window_seconds - is_first * now.seconds) * arrivals.tasks_per_second)
-        entered = _entering(arrivals, start, np.array(length), last_share, share)
-        tested += [(float(units), chance) for units, chance in entered]
+        tested += _entering(arrivals, start, np.array(length), last_share, share)
         start += float(length)
     return start
 
