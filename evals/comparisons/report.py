@@ -24,7 +24,10 @@ from .results import (
     change_text,
     level_text,
     size_text,
+    stalled_shares,
 )
+
+NOTED_STALL = 0.05  # the share of a run's latency
 
 
 def headline(comparison: ComparisonResult) -> str:
@@ -60,6 +63,10 @@ def caveats(comparison: ComparisonResult) -> list[str]:
         notes.append(f"Simulated user's cost, counted apart: {' and '.join(spent)}.")
     if comparison.candidate.info.stopped_against == comparison.baseline.name:
         notes.append(f"{comparison.candidate.name} was stopped early by --stop-on-harm, so the loss may be overstated.")
+    if max(stalled_shares(*runs)) >= NOTED_STALL:
+        notes.append(
+            "The machine was busy and kept one process waiting longer, so the interval for latency is widened."
+        )
     for metric in comparison.metrics:
         if metric.cases and (metric.missing_baseline or metric.missing_candidate):
             notes.append(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from ...core.display import dollars, duration
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 MIN_CASES = 10  # needed for a verdict, except from an exact method
 COST_EXACT_FROM = 100  # with fewer cases, the jackknife interval is slightly too narrow
 MAX_MISSING = 0.05  # a gate is undecided if a larger share of the results is missing
+MAX_STALLED = 0.9  # of a run's latency, so that the interval of a ratio stays finite
 LARGE_LOSS = 0.1  # share of a score's range; a larger loss never passes a gate, even if it is not significant
 
 Kind = Literal["score", "cost", "latency"]
@@ -199,6 +201,19 @@ class ComparisonResult:
 def outcome_of(reason: GateReason) -> Outcome:
     """Return the gate outcome ("pass", "fail" or "undecided") that corresponds to the reason code `reason`."""
     return "pass" if reason in get_args(_Passing) else "fail" if reason in get_args(_Failing) else "undecided"
+
+
+def stalled_shares(baseline: Run, candidate: Run) -> tuple[float, float]:
+    """Return the share of each run's latency that a busy machine may have added to that run alone.
+
+    That is how much longer the threads of its process waited for a CPU in a trial than the other's did.
+    """
+    timed = [[t for t in run.trials if t.stalled_ms is not None and not t.warm_up] for run in (baseline, candidate)]
+    if not all(timed):
+        return 0, 0
+    old, new = (fmean(trial.stalled_ms or 0 for trial in trials) for trials in timed)
+    before, after = (max(fmean(trial.latency_ms or 0 for trial in trials), 1) for trials in timed)
+    return min(max(old - new, 0) / before, MAX_STALLED), min(max(new - old, 0) / after, MAX_STALLED)
 
 
 def level_text(metric: Metric, value: float | None, cost_notes: Sequence[str] = ()) -> str:

@@ -33,7 +33,18 @@ from ..statistics.estimates import (
 )
 from ..statistics.pass_fail import mcnemar
 from .pairing import Pair, Pairing
-from .results import EXACT_METHODS, LARGE_LOSS, MIN_CASES, GateReason, Kind, Method, Metric, SampleSizePlan, outcome_of
+from .results import (
+    EXACT_METHODS,
+    LARGE_LOSS,
+    MIN_CASES,
+    GateReason,
+    Kind,
+    Method,
+    Metric,
+    SampleSizePlan,
+    outcome_of,
+    stalled_shares,
+)
 
 LATENCY_FLOOR_MS = 1.0
 DEFAULT_EFFECT = 0.05  # share of a score's range: the change to plan for when there is no margin
@@ -50,6 +61,7 @@ class PairedSample:
     limits: tuple[float, float] | None = None
     pass_fail: bool = False
     sampling: Sampling = "fixed"
+    stalled: tuple[float, float] = (0, 0)  # the share of each side's latency that a busy machine may have caused
 
     @cached_property
     def means(self) -> dict[str, tuple[float, float]]:
@@ -114,7 +126,20 @@ class PairedSample:
         """Estimate the difference or the ratio. Return None if there are too few cases for the method."""
         if len(self.means) < (1 if self.method in EXACT_METHODS else 2):
             return None
-        return estimate_for(self.sampling, self._estimate_at, alpha)
+        found = estimate_for(self.sampling, self._estimate_at, alpha)
+        if not any(self.stalled):
+            return found
+        # The interval covers the ratio with either side's stalls taken out, and the less favourable test counts.
+        least, most = (
+            estimate_for(self.sampling, self._scaled(factor)._estimate_at, alpha)
+            for factor in (1 - self.stalled[1], 1 / (1 - self.stalled[0]))
+        )
+        p_value = least.p_value if least.value > 1 else most.p_value if most.value < 1 else 1.0
+        return Estimate(found.value, least.low, most.high, p_value)
+
+    def _scaled(self, factor: float) -> Self:
+        """Return a copy in which the candidate's values are multiplied by `factor`."""
+        return replace(self, trials={case: ([old], [new * factor]) for case, (old, new) in self.means.items()})
 
     def _estimate_at(self, alpha: float) -> Estimate:
         differences, n = self.differences, len(self.means)
@@ -193,7 +218,8 @@ def cost_and_latency_samples(pairing: Pairing) -> list[PairedSample]:
         samples.append(PairedSample("cost", "cost", _read(pairing.pairs, _costs), sampling=pairing.sampling))
     timed = [pair for pair in pairing.pairs if not (_is_untimed(pair.baseline) or _is_untimed(pair.candidate))]
     if (timed or not pairing.pairs) and any(trial.latency_ms is not None for trial in trials):
-        samples.append(PairedSample("latency", "latency", _read(timed, _latencies), sampling=pairing.sampling))
+        latencies = PairedSample("latency", "latency", _read(timed, _latencies), sampling=pairing.sampling)
+        samples.append(replace(latencies, stalled=stalled_shares(pairing.baseline, pairing.candidate)))
     return samples
 
 
