@@ -148,6 +148,6 @@ def _shortened(value: Any, width: int, depth: int) -> Any:
 
 
 def _encode(value: Any) -> str:
-    """Return JSON in which the start of a tag, a line break and an invisible character are all escaped."""
+    """Return JSON in which the start of a tag, a line break and a control character are all escaped."""
     text = _TAG_START.sub(r"\\u003c", to_json(value))
     return _BEYOND_ASCII.sub(lambda found: found[0] if found[0].isprintable() else json.dumps(found[0])[1:-1], text)

@@ -25,6 +25,7 @@ from .answers import ToolAnswer, iso_time, with_iso_times
 from .arguments import PageArguments
 
 _READ_THE_TRACE = "The tool `trace` shows more of a trial that has a trace id."
+_TRIES_FIELDS = ("name", "baseline", "candidate", "verdict")  # many repeats would crowd out the other metrics
 _TRIAL_FIELDS = ("case", "trial", "trace_id", "outcome", "scores", "reasons", "error", "input", "expected", "output")
 
 
@@ -67,6 +68,7 @@ def compare(arguments: CompareArguments) -> ToolAnswer:
     [comparison] = compare_each(baseline, [candidate], arguments.margin, arguments.score)
     summary = comparison.to_dict()
     summary |= {key: len(summary[key]) for key in ("improved", "regressed", "flaky")}
+    summary["tries"] = [{key: each[key] for key in _TRIES_FIELDS} for each in summary["tries"]]
     changes = [*comparison.changes, *comparison.flaky_changes]
     return ToolAnswer(summary, list(map(_change, arguments.page(changes))), len(changes), how_to_read=_READ_THE_TRACE)
 

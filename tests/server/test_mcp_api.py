@@ -72,6 +72,7 @@ def read_only(backend, request, monkeypatch):
     return lambda: request.getfixturevalue("server").connect(monkeypatch, "read")
 
 
+@pytest.mark.slow
 def test_a_client_learns_what_failed_most_yesterday_and_what_it_cost(read_only):
     # In this zone it is about noon, so the day cannot change during the test.
     zone = ZoneInfo(f"Etc/GMT{(datetime.now(ZoneInfo('UTC')).hour - 12) or 1:+d}")
@@ -142,6 +143,11 @@ def test_every_tool_works_with_a_read_key(read_only):
     detail = ask("rollouts", name=rollout["id"])
     assert (detail.summary["shadow"]["compared"], detail.items[0]["action"]) == (0, "started")
     assert ask("sql", query="SELECT sum(input_tokens) AS n FROM traces").items == [{"n": 1000}]
+
+
+def test_a_key_without_the_read_scope_is_refused(server, monkeypatch):
+    server.connect(monkeypatch, "ingest")
+    assert "scope" in ask("traces", fails=True).data["error"]
 
 
 def test_a_guard_is_shown_in_its_own_unit(monkeypatch):
@@ -221,6 +227,7 @@ def test_stored_text_cannot_leave_its_marks(monkeypatch):
 def test_pages_hold_every_item_once_when_fewer_fit_than_were_asked_for():
     keep(*(task(n, {names.INPUT: "é" * 5_000}, start=NOON + n * SECOND) for n in range(1, 61)))
     ids = [trace_id(n) for n in range(1, 61)]
+    use(Store).compact()
     for tool, arguments in (
         ("traces", {"order": "oldest"}),
         ("sql", {"query": "SELECT trace_id, input FROM traces ORDER BY start_time"}),
@@ -305,6 +312,7 @@ def test_a_mistake_is_named(tool, arguments, cause):
     assert cause in ask(tool, fails=True, **arguments).data["error"]
 
 
+@pytest.mark.slow
 def test_only_the_protocol_goes_to_stdout():
     noisy = """
         import os, sys
@@ -330,6 +338,7 @@ def test_only_the_protocol_goes_to_stdout():
     assert (rest, process.returncode) == ("", 0) and "printed" in errors and "written" in errors
 
 
+@pytest.mark.slow
 def test_the_command_says_what_it_lacks():
     without = "import sys; sys.modules['mcp_types'] = None; from checkrein.cli.main import main; main()"
     done = python(without, "mcp", status=2)
