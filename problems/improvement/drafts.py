@@ -13,6 +13,8 @@ from ...versions import Prompt, PromptRegistry, read_prompt_file
 from ...versions.files import format_prompt_file
 from ...versions.lookup import PromptRef, is_registered
 
+_VERSION = re.compile(r"""^(["']?version["']? *:[ \t]+["']?)([\w.+-]+)""", re.MULTILINE)
+
 
 def check_is_free(path: Path) -> None:
     """Raise `CheckreinError` if writing a draft to `path` would replace a file."""
@@ -25,22 +27,27 @@ def diff_path(draft: Path) -> Path:
     return draft.with_name(draft.name + ".diff")
 
 
-def write_draft(path: Path, draft: Prompt, source: PromptRef, diff: str) -> None:
-    """Write the draft and its diff. If `source` is a file, copy its front matter as it is written, with its comments.
+def front_matter_of(source: PromptRef) -> str | None:
+    """Return a prompt file's front matter as it is written, with its comments. Return None if `source` is no file."""
+    if isinstance(source, Prompt) or is_registered(source):
+        return None
+    whole = re.sub(r"\r\n?", "\n", read_text(Path(source))).rstrip()
+    return whole.removesuffix(read_prompt_file(Path(source)).template).rstrip() or "---\n---"
+
+
+def write_draft(path: Path, draft: Prompt, front_matter: str | None, diff: str) -> None:
+    """Write the draft and its diff. `front_matter` is that of the original's file, if it has one.
 
     Only the version number changes, to the next free minor version, so that `checkrein prompts add` accepts the file.
     """
     if path.is_file() and read_prompt_file(path).template == draft.template:  # an earlier call wrote it
         return
     check_is_free(path)
-    if isinstance(source, Prompt) or is_registered(source):
+    if front_matter is None:
         text = format_prompt_file(replace(draft, version=_next_version(draft.name, "")))
     else:
-        written = read_prompt_file(Path(source))
-        whole = re.sub(r"\r\n?", "\n", read_text(Path(source))).rstrip()
-        front = whole.removesuffix(written.template).rstrip() or "---\n---"
-        version = f"version: {_next_version(draft.name, written.version)}"
-        text = f"{re.sub(r'(?m)^version *:.*$', version, front)}\n{draft.template}\n"
+        front_matter = _VERSION.sub(lambda own: own[1] + _next_version(draft.name, own[2]), front_matter, count=1)
+        text = f"{front_matter}\n{draft.template}\n"
     write_text(path, text)
     write_text(diff_path(path), diff.rstrip("\n") + "\n")
 

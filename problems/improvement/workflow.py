@@ -31,7 +31,7 @@ from ...tracing.store import Store
 from ...versions import Prompt, resolve
 from ...versions.lookup import PromptRef
 from ...versions.registry import diff_prompts
-from .drafts import check_is_free, write_draft
+from .drafts import check_is_free, front_matter_of, write_draft
 from .proposer import Proposer
 from .records import ImprovementRecord
 from .result import Improvement
@@ -99,6 +99,7 @@ def improve(
     if out and not resume:
         check_is_free(Path(out))
     limits, data, original = JobLimits(concurrency, rpm, max_cost), load_dataset(dataset, mapping), resolve(prompt)
+    front_matter = front_matter_of(prompt)  # read it now, because the file may be edited during the search
     scorers = list(scorers) if isinstance(scorers, Iterable) and not isinstance(scorers, str) else [scorers]
     chosen = scorers_for(data, scorers)
     check_cases(chosen, data.cases)
@@ -148,7 +149,7 @@ def improve(
         shared["user_model"] = user_model if any(case.goal for case in unseen) else None
         comparison = _compare_once(record, partial(evaluate, target, cases, **shared), [original, draft], max_cost)
         path = Path(out or re.sub(r"[^\w.-]", "_", f"{draft.name}-{draft.version}.md"))
-        write_draft(path, draft, prompt, diff := diff_prompts(original, draft))
+        write_draft(path, draft, front_matter, diff := diff_prompts(original, draft))
     final_usd, is_known = _comparison_cost(record)
     is_known = is_known and record.has_model_calls and not record.has_unknown_cost
     return Improvement(

@@ -208,6 +208,7 @@ def test_a_second_improvement_holds_out_only_unseen_cases_unless_it_retests(quiz
     assert (third["comparison"]["verdict"], third["verdict"]) == ("better", "inconclusive")
 
 
+@pytest.mark.slow
 def test_max_cost_ends_the_search_with_room_for_the_comparison(quiz):
     assert "leaves no room for a search" in checkrein(*COMMAND, "--max-cost=0.3", status=2).stderr
     assert spent(quiz) <= 0.3
