@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support.frameworks import variables
@@ -95,14 +96,19 @@ def check(framework):
     return current
 
 
+def fits(framework):
+    try:
+        print(f"{check(framework)}: ok", flush=True)
+    except MisfitError as error:
+        print(f"{framework}: FAILED\n{error}", flush=True)
+        return False
+    return True
+
+
 def main():
-    failed = []
-    for framework in sys.argv[2:] or FRAMEWORKS:
-        try:
-            print(f"{check(framework)}: ok", flush=True)
-        except MisfitError as error:
-            print(f"{framework}: FAILED\n{error}", flush=True)
-            failed.append(framework)
+    frameworks = sys.argv[2:] or list(FRAMEWORKS)
+    with ThreadPoolExecutor(2) as pool:
+        failed = [each for each, fit in zip(frameworks, pool.map(fits, frameworks), strict=True) if not fit]
     if failed:
         sys.exit(f"checkrein does not fit beside {', '.join(failed)}.")
 
