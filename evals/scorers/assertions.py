@@ -43,7 +43,7 @@ _PLAIN_FORMATS = ("date", "uuid", "ipv4", "ipv6")
 
 
 @dataclass(frozen=True)
-class _Finding:
+class _AssertionResult:
     """The result of an assertion or a set. `low` and `high` bound its score, and differ if a part is unknown."""
 
     holds: bool | None
@@ -102,7 +102,7 @@ class _Checker:
     trace: Trace | None
     judge_for: Callable[[str, str | None], Scorer]
 
-    async def check(self, assertion: Assertion) -> _Finding:
+    async def check(self, assertion: Assertion) -> _AssertionResult:
         name = assertion["type"]
         if name == SET:
             return _combined(assertion, [await self.check(each) for each in assertion["assert"]])
@@ -113,7 +113,7 @@ class _Checker:
         about = "" if wanted is None or name.endswith("json") else f" {shown}"
         reason = f"{name}{about} {'is unknown' if holds is None else 'failed'}" + (f" ({detail})" if detail else "")
         verdict = True if assertion.get("weight") == 0 else holds
-        return _Finding(verdict, float(bool(holds)), float(holds is not False), [] if verdict else [reason])
+        return _AssertionResult(verdict, float(bool(holds)), float(holds is not False), [] if verdict else [reason])
 
     async def _holds(self, kind: str, assertion: Assertion) -> tuple[bool | None, str | None]:
         """Return whether an assertion holds before any `not-`, or None if that is unknown, with what was found."""
@@ -152,7 +152,7 @@ class _Checker:
         return (any if kind.endswith("-any") else all)(fold(to_text(part)) in fold(text) for part in parts), None
 
 
-def _combined(group: Assertion, members: list[_Finding]) -> _Finding:
+def _combined(group: Assertion, members: list[_AssertionResult]) -> _AssertionResult:
     """Return a set's result. With a threshold, its members' weighted mean must reach it. Otherwise all must hold."""
     weights = [each.get("weight", 1) for each in group["assert"]]
     low, high = (
@@ -166,7 +166,7 @@ def _combined(group: Assertion, members: list[_Finding]) -> _Finding:
     else:
         holds = True if low >= threshold else False if high < threshold else None
         reasons.append(f"the weighted mean is {low:.2f}, below {threshold:g}")
-    return _Finding(holds, low, high, [] if holds else reasons)
+    return _AssertionResult(holds, low, high, [] if holds else reasons)
 
 
 def _judge(requirement: str, model: str | None) -> Scorer:

@@ -143,7 +143,7 @@ def test_every_operation_has_a_row():
     served = [operations(resolve_name(service)) for service in SERVICES]
     assert {each.path.removeprefix("/api/") for service in served for each in service.values()} == set(RULES)
     root = Path(__file__).parents[2]
-    packages = ("core", "tracing", "versions", "harness", "evals", "rollouts", "server")
+    packages = ("core", "tracing", "versions", "harness", "evals", "rollouts", "problems", "server")
     source = "".join(file.read_text(encoding="utf-8") for each in packages for file in (root / each).rglob("*.py"))
     assert len(re.findall(r"^ +@operation\(", source, re.MULTILINE)) == len(RULES), "a service is not in SERVICES"
 

@@ -79,6 +79,8 @@ class TracedTask:
         metadata: Mapping[str, Any] | None = None,
         release: str | None = None,
     ) -> None:
+        if callable(name):
+            raise CheckreinError('`task` needs the agent\'s name. Write @tracing.task("NAME"), with parentheses.')
         self.name, self.input, self.user, self.conversation, self.metadata = name, input, user, conversation, metadata
         self.release = release
         self.output: Any = None

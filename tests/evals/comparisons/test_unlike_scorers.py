@@ -166,9 +166,13 @@ def test_a_baseline_file_is_refused_before_any_trial_and_can_be_scored_again(wri
 
 
 def test_a_run_is_not_resumed_with_other_scorer_code(write):
-    command = (*EVAL, "--scorer", "shop.py:polite", "--run", "r")
+    scorer = Path(".checks/short.py")  # outside the agent's code, any change to which refuses a resume
+    scorer.parent.mkdir()
+    scorer.write_text("def short(output):\n    return len(output) < 5\n")
+    command = (*EVAL, "--scorer", f"{scorer}:short", "--run", "r")
     checkrein(*command)
-    write(">=", ">")
+    scorer.write_text("def short(output):\n    return len(output) <= 5\n")
+    del sys.modules["short"]
     follow(checkrein(*command, "--repeats", "2", "--resume", status=2).stderr)
     checkrein(*command, "--repeats", "2", "--resume")
     assert len(load_run("r").trials) == 4

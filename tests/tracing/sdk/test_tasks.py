@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from checkrein import tracing
-from checkrein.core.errors import UnavailableError
+from checkrein.core.errors import CheckreinError, UnavailableError
 from checkrein.tracing.sdk import Outbox
 from checkrein.tracing.store import load_trace
 from support.collector import collector
@@ -193,3 +193,8 @@ def test_a_burst_and_a_normal_exit_lose_no_span():
                     tracer.start_span("step").end()
     """)
     assert stored("SELECT count(*), count(DISTINCT trace_id) FROM spans") == [(100_000, 1_000)]
+
+
+def test_the_decorator_without_a_name_says_how_to_write_it():
+    with pytest.raises(CheckreinError, match=r'@tracing\.task\("NAME"\)'):
+        tracing.task(lambda question: question)
