@@ -11,12 +11,14 @@ from typing import Any
 from ...core.backend import use
 from ...core.display import plural
 from ...core.errors import CheckreinError, NotFoundError
+from ...core.targets import load_target
 from ...core.terminal import print_note
 from ...harness import Agent
 from ...tracing.store import Store
 from ...versions.prompt import Prompt
 from ...versions.registry import PromptRegistry
 from ..comparisons.fairness import is_scored_alike
+from ..datasets.assertions import flattened
 from ..datasets.dataset import digest
 from ..reports.figures import cost_text
 from ..runs.notes import age_text
@@ -60,6 +62,8 @@ def record_reuse_key(
         (v.prompt.ref, sorted(v.labels)) for v in use(PromptRegistry).versions() if v.labels and v.prompt.name != tested
     ]
     target = None if ":" in runner.target.spec else runner.target.target  # a name stands for its files
+    if runner.target.program and isinstance(setup, str):
+        setup = load_target(setup)  # it is the working tree's, so a revision's files do not cover it
     try:
         code = [_identity(target), _identity(setup), {tool: _identity(each) for tool, each in stand_ins.items()}]
     except Exception:  # reading a user's object can raise anything, and must not stop an evaluation
@@ -89,8 +93,9 @@ def reuse_or_offer(runs: Sequence[OpenRun], runner: TrialRunner, reuse: bool) ->
     sources = [info for info in same_code if all(_has_score(info, run.info, each.name) for each in scorers)]
     found: dict[tuple[str, int], Trial] = {}
     used: list[RunInfo] = []
+    lacking = {key: trial for key, trial in run.trials.items() if run.lacks(*key) and not _asserts_latency(trial)}
     for source in sources[:RUNS_SEARCHED]:
-        wanted = {key: trial for key, trial in run.trials.items() if run.lacks(*key) and key not in found}
+        wanted = {key: trial for key, trial in lacking.items() if key not in found}
         if wanted and (copies := _copies(source.name, wanted, scorers)):
             found |= copies
             used.append(source)
@@ -103,7 +108,12 @@ def reuse_or_offer(runs: Sequence[OpenRun], runner: TrialRunner, reuse: bool) ->
             "but checkrein cannot see a changed database or model alias."
         )
     elif reuse and any(run.lacks(*key) for key in run.trials):
-        print_note(f"Nothing is reused for {run.info.name}, because {_obstacle(run.info, alike, same_code, sources)}.")
+        obstacle = _obstacle(run.info, alike, same_code, sources) if lacking else "its cases have assertions on latency"
+        print_note(f"Nothing is reused for {run.info.name}, because {obstacle}.")
+
+
+def _asserts_latency(trial: Trial) -> bool:
+    return any(each["type"].removeprefix("not-") == "latency" for each in flattened(trial.assertions))
 
 
 def _identity(code: object) -> object:
@@ -164,6 +174,7 @@ def _copy(trial: Trial, source: RunInfo, planned: Trial, scores: Sequence[str]) 
         user=planned.user,  # the stored values have been through the privacy rules once already
         metadata=planned.metadata,
         latency_ms=None,
+        stalled_ms=None,
         reused_from=trial.reused_from or source.name,
         reused_ns=trial.reused_ns or source.created_ns,
     )

@@ -6,6 +6,7 @@ import functools
 import importlib
 import inspect
 import itertools
+import sys
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import nullcontext, suppress
@@ -22,7 +23,7 @@ from ...harness import Agent, Result
 from ...harness.models import Model
 from ...harness.models.hosted import HostedModel
 from ...harness.models.providers import model_named
-from ...harness.programs import ProgramTarget, load_program
+from ...harness.programs import CommandTarget, ProgramTarget, load_program
 from ...harness.targets import named_arguments
 from ...tracing import names
 from ...tracing.sdk.provider import make_global
@@ -210,9 +211,17 @@ class Target:
     def code(self, version: VersionSpec, dataset: str, prompt: Prompt | None) -> RunCode:
         """Describe the code that runs as `version`. `dataset` is the dataset's name, and `prompt` is under test."""
         defined = getattr(inspect.unwrap(self.target), "__code__", None) if callable(self.target) else None
-        source = Path(defined.co_filename) if defined and not self.program else None
+        source = Path(defined.co_filename) if defined and not self.program else self.named_file()
         code = record_code(Path.cwd(), dataset=dataset, prompt=prompt.name if prompt else None, source=source)
         return dataclasses.replace(code, packages={}) if self.program else code
+
+    def named_file(self) -> Path | None:
+        """Return the file that the target's name or command points to, which git may not track."""
+        if self.program:
+            return self.program.source if isinstance(self.program, CommandTarget) else None
+        location = self.spec.rpartition(":")[0]
+        file = location if location.endswith(".py") else getattr(sys.modules.get(location), "__file__", None)
+        return Path(file) if file else None
 
     def write_tools(self) -> list[str]:
         """Return the names of an Agent's tools that write. A function's tools are unknown until it calls them."""

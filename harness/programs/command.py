@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -26,6 +27,7 @@ BASE_URL_HINT = "A command must call its model at a base URL that it is given, s
 
 _SHELL_SYNTAX = re.compile(r"\|\|?|&&?|;|<|\d?>>?(&\d)?")
 _SCRIPT = re.compile(r"[\w./\\-]+\.(?:[cm]?[jt]s|py|rb|sh|go|jar|php|exs?|dll)")
+_INSTALLED = re.compile(r"node_modules|\.?venv|python[\d.]*(?:\.exe)?")
 
 
 class CommandTarget(ProgramTarget):
@@ -44,6 +46,14 @@ class CommandTarget(ProgramTarget):
         self.variables: Mapping[str, str] = {}
         self._provider_urls = provider_urls(self.folder)
         self._has_completed = False
+
+    @property
+    def source(self) -> Path | None:
+        """The script that the command names, or else its program if that is the user's own build. None if unknown."""
+        program = Path(self._arguments[0])
+        is_installed = shutil.which(program.name) or any(map(_INSTALLED.fullmatch, program.parts))
+        named = [*filter(_SCRIPT.fullmatch, self._arguments), *([] if is_installed else [program])]
+        return next((path.resolve() for name in named if os.path.isfile(path := self.folder / name)), None)  # noqa: PTH113
 
     async def collect_late_spans(self, observation: Observation) -> None:
         """Wait for nothing, since a command has sent its spans by the time it exits.

@@ -67,8 +67,9 @@ class IsolatedTarget(Target):
 
     def code(self, version: VersionSpec, dataset: str, prompt: Prompt | None) -> RunCode:
         assert isinstance(version, RevisionVersion)
-        revision = version.revision
-        code = record_code(revision.checkout.folder, dataset=dataset, prompt=prompt.name if prompt else None)
+        revision, name = version.revision, prompt.name if prompt else None
+        source = None if version.given else self.named_file()
+        code = record_code(revision.checkout.folder, dataset=dataset, prompt=name, source=source)
         return dataclasses.replace(
             code,
             changed=code.changed and not revision.checkout.is_copy,  # a copy may have got the working tree's setup

@@ -253,3 +253,43 @@ def test_a_revision_is_reused_and_stopped_while_the_working_tree_changes(monkeyp
         old, new = evaluate(target, cases(30), **options)
         found = compare(old, new)
         assert (found.verdict, found.cases, reused(old)) == ("worse", 9, from_earlier)
+
+
+def test_a_case_that_asserts_latency_runs_again(calls, capsys):
+    timed = {"type": "assert-set", "assert": [{"type": "latency", "threshold": 60_000}]}
+    dataset = [{"id": "timed", "input": "q", "assert": [timed]}, {"id": "plain", "input": "q", "assert": "contains: n"}]
+    run(NEW, dataset)
+    old, _ = run(dataset=dataset, reuse=True)
+    assert [trial.case for trial in old.trials if trial.reused_from] == ["plain"]
+    assert not reused(run(dataset=dataset[:1], reuse=True)[0])
+    assert "assertions on latency" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "text", "target", "options"),
+    [
+        ("dist/agent.sh", "echo yes", "cmd:sh dist/agent.sh", {}),
+        ("dist/agent", "#!/bin/sh\necho yes", "cmd:dist/agent", {}),
+        ("dist/own.py", "def answer(text): return 'yes'", "dist/own.py:answer", {"python": sys.executable}),
+        ("dist/built.py", "from checkrein.harness import Agent\nit = Agent('a', prompt='p')", "dist/built.py:it", {}),
+    ],
+)
+def test_a_change_to_a_target_that_git_ignores_prevents_reuse(calls, file, text, target, options):
+    commit({".gitignore": "dist\n.checkrein\n__pycache__\n"})
+    write({file: text})
+    Path(file).chmod(0o755)
+    options = options | {"prompt": OLD if "Agent" in text else None, "reuse": True}
+    assert [reused(evaluate(target, cases(1), **options)) for _ in range(2)] == [0, 1]
+    write({file: f"{text}\n# changed"})
+    assert not reused(evaluate(target, cases(1), **options))
+
+
+@pytest.mark.slow
+def test_a_changed_setup_prevents_reuse_of_a_command_at_a_revision():
+    commit({"agent.sh": "echo yes", "seeding.py": "def seed(case): return 1"})
+    options = {"rev": "main", "setup": "seeding.py:seed", "reuse": True}
+    assert [reused(evaluate("cmd:sh agent.sh", cases(1), **options)) for _ in range(2)] == [0, 1]
+    write({"seeding.py": "def seed(case): return 1_000"})
+    del sys.modules["seeding"]
+    assert not reused(evaluate("cmd:sh agent.sh", cases(1), **options))
