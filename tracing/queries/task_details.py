@@ -60,7 +60,10 @@ class ToolUse:
 
 @dataclass(frozen=True, slots=True)
 class TaskFailure:
-    """An error, in the step where it began. `call` is "model" or "tool" if that step is such a call."""
+    """An error, with the name of the step where it began.
+
+    `call` is "model" if that step is a model call, "tool" if it is a tool call, and otherwise None.
+    """
 
     kind: str
     step: str
