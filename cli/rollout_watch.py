@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ..rollouts import RolloutStatus
 
 PAUSE_SECONDS = 2
-OUTAGE_SECONDS = 300  # how long --wait outlasts a server that does not answer
+OUTAGE_SECONDS = 300  # how long --wait keeps retrying when the server does not answer
 _EXIT_STATUSES = {"safe": 0, "worse": 1, "finished": 3}
 
 

@@ -1,6 +1,7 @@
 """Finds the git commit that a folder has checked out.
 
-It reads git's own files, which takes no new process, and works in a container that has the checkout but not git.
+The commit is read from git's own files. That needs no subprocess, and works in a container that has the checkout but
+not git.
 """
 
 import re

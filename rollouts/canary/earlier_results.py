@@ -12,7 +12,7 @@ from ...core.jsontext import to_json
 from ...tracing.queries.records import TaskOutcome
 from .units import AssignedTask
 
-MAX_EARLIER_TASKS = 20  # kept for one unit
+MAX_EARLIER_TASKS = 20  # the most outcomes that are kept for one unit
 
 
 class EarlierResults:
@@ -38,9 +38,10 @@ class EarlierResults:
         return [TaskOutcome(**orjson.loads(outcome)) for known_ns, outcome in known if known_ns < task.assigned_ns]
 
     def add(self, unit: str, outcome: TaskOutcome, known_ns: int) -> None:
-        """Keep a final `outcome` for the unit's later tasks, unless the unit is a single task or has enough outcomes.
+        """Keep a task's final `outcome`, to predict the later tasks of `unit`. `known_ns` is when it became final.
 
-        A new outcome never replaces an old one. Otherwise a prediction would depend on what followed the assignment.
+        Nothing is kept if the unit is a single task, or already has `MAX_EARLIER_TASKS` outcomes. A new outcome never
+        replaces an old one, because a prediction would then depend on what happened after the unit got its arm.
         """
         if unit != outcome.trace_id and len(self._known[unit]) < MAX_EARLIER_TASKS:
             self._known[unit].append((known_ns, text := to_json(outcome)))

@@ -1,4 +1,4 @@
-"""The forecast of how long a canary will take, from the tasks before it, and of the settings that would be faster."""
+"""Forecasts from earlier traffic how long a canary will take, and suggests settings that would make it faster."""
 
 import dataclasses
 import itertools
@@ -23,7 +23,10 @@ _TIME_UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
 
 @dataclass(frozen=True)
 class Forecast:
-    """What it should take to promote an equal candidate. The numbers are None if there is no estimate."""
+    """The tasks and the time that a canary should need to promote a candidate that is as good as the baseline.
+
+    `text` is the forecast in words. `tasks` and `seconds` are None if there is no estimate.
+    """
 
     text: str
     tasks: int | None = None
@@ -60,7 +63,7 @@ def forecast(name: str, plan: RolloutPlan, ended: Sequence[AssignedTask], total:
 
 
 class _PastTraffic:
-    """The tasks before a canary, as the units that its guards would have tested."""
+    """The tasks from before a canary, grouped into units and measured by its guards, to estimate its length."""
 
     def __init__(self, plan: RolloutPlan, ended: Sequence[AssignedTask], tasks_per_second: float) -> None:
         outcomes = [task.outcome for task in ended if task.outcome]
@@ -81,14 +84,18 @@ class _PastTraffic:
 
     @property
     def obstacles(self) -> list[str]:
-        """A sentence for each guard that these tasks would leave unknown. The estimates leave those guards out."""
+        """A warning for each guard that tasks like these cannot measure. The estimates leave those guards out."""
         return [
             f"Tasks like these would block promotion, because {name} is unknown: {note}."
             for name, note in self._unknown.items()
         ]
 
     def tasks_needed(self, plan: RolloutPlan) -> float:
-        """Estimate the tasks that `plan` needs. It may differ from the first plan in all but its window and scores."""
+        """Estimate how many tasks a canary with `plan` needs until promotion. Return infinity if it would not get
+        there.
+
+        `plan` must have the same window and scores as the plan that was given to the constructor.
+        """
         guards = [guard for guard in build_guards(plan, self._profile) if guard.name not in self._unknown]
         tasks = tasks_to_promotion(plan, guards, self._evidence, self._arrivals)
         return tasks if math.isfinite(tasks) and self._arrivals.units_in(np.array(tasks)) < MAX_UNITS else math.inf
@@ -98,7 +105,7 @@ class _PastTraffic:
 
 
 def _advice(name: str, plan: RolloutPlan, past: _PastTraffic) -> str:
-    """Name the smallest changes to `plan` with which a canary would end in time."""
+    """Return a sentence that suggests the smallest changes to `plan` that let a canary end within its time limit."""
     options: list[str] = []
     for changes in (_higher_shares(plan), _wider_margins(plan), _combined_changes(plan)):
         if len(options) < 2:
@@ -114,7 +121,10 @@ def _advice(name: str, plan: RolloutPlan, past: _PastTraffic) -> str:
 
 
 def _higher_shares(plan: RolloutPlan) -> Iterator[tuple[str, RolloutPlan]]:
-    """Yield flags and plans that start at ever higher shares, up to 50%, where evidence comes fastest."""
+    """Yield `(command-line flags, plan)` for variants of `plan` that start at higher and higher shares of traffic.
+
+    A share of 50% is added if `plan` does not reach it, because an even split gives evidence fastest.
+    """
     shares = plan.shares if plan.shares[-1] >= 0.5 else [*plan.shares, 0.5]
     for first in range(len(shares)):
         flags = "--canary " + ",".join(f"{share * 100:g}" for share in shares[first:])
@@ -128,9 +138,10 @@ def _wider_margins(plan: RolloutPlan) -> Iterator[tuple[str, RolloutPlan]]:
 
 
 def _combined_changes(plan: RolloutPlan) -> Iterator[tuple[str, RolloutPlan]]:
-    """Yield flags and plans at a share of 50% with ever wider margins, and then without the latency and cost guards.
+    """Yield `(command-line flags, plan)` for variants of `plan` with a share of 50% and wider and wider margins.
 
-    `--margin` does not widen the margins of those two guards.
+    The same variants then follow with the latency and cost guards turned off, because `--margin` does not widen the
+    margins of those two guards.
     """
     for skipped in ([], [guard for guard in (LATENCY, COST) if guard not in plan.skip]):
         even = dataclasses.replace(plan, shares=[0.5], skip=[*plan.skip, *skipped])

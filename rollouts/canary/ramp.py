@@ -15,24 +15,28 @@ from .guards import CanaryGuard
 MAX_UNITS = 100_000
 LATER_STEP_FACTOR = 3  # after the first ramp, each further one needs this many times `plan.ramp_after` canary units
 MAX_MARGINS = 10  # however small the next share is, a ramp must rule out harm of this many margins
-_TASK_COUNTS = np.geomspace(1, 1e9, 600)  # the lengths that an estimate tries for each share
+_TASK_COUNTS = np.geomspace(1, 1e9, 600)  # the numbers of tasks that an estimate tries at each share
 
 
 def margins_to_rule_out(next_share: float) -> float:
-    """Return the harm that must be ruled out before a canary gets `next_share` of the traffic, in margins.
+    """Return the harm that must be ruled out before a canary gets `next_share` of the traffic.
 
-    Any smaller harm, averaged over the users of both arms, stays within one margin.
+    The result is a multiple of the margin. For example, a share of 25% gives 4: a smaller harm to a quarter of the
+    users is less than one margin when averaged over all users.
     """
     return min(1 / next_share, MAX_MARGINS)
 
 
 def harm_to_rule_out(guard: CanaryGuard, next_share: float) -> float:
-    """Return `margins_to_rule_out` as a difference in the mean loss of `guard`."""
+    """Return the rise in `guard`'s mean loss that must be ruled out before a canary gets `next_share` of traffic."""
     return min(guard.margin * margins_to_rule_out(next_share), 1)
 
 
 def units_for_ramp(plan: RolloutPlan, share: float) -> int:
-    """Return how many canary units must be tested at `share` before it rises. Without `ramp_after`, that is one."""
+    """Return how many of the candidate's units must be tested at `share` before the share may rise.
+
+    The result is 1 if `plan.ramp_after` is not set.
+    """
     if plan.ramp_after is None:
         return 1
     return plan.ramp_after * (1 if share == plan.shares[0] else LATER_STEP_FACTOR)
@@ -43,8 +47,8 @@ class Arrivals:
     """How fast tasks and new units arrive.
 
     Attributes:
-        tasks: Rising numbers of consecutive tasks, from 0.
-        units: How many distinct units each of those numbers of tasks has.
+        tasks: Task counts in increasing order, starting at 0.
+        units: `units[i]` is the number of distinct units among `tasks[i]` consecutive tasks.
         tasks_per_second: The rate of tasks.
         delay_seconds: The time from a unit's first task until the unit is tested.
     """
@@ -55,9 +59,10 @@ class Arrivals:
     delay_seconds: float = 0
 
     def units_in(self, tasks: Floats) -> Floats:
-        """Return how many distinct units these numbers of `tasks` have.
+        """Return, for each count in `tasks`, the number of distinct units to expect among that many consecutive tasks.
 
-        Beyond the known numbers, new units keep arriving at the rate of the second half of the known tasks.
+        Larger counts than were observed are extrapolated, at the rate at which new units arrived in the second half of
+        the observed tasks.
         """
         half = self.tasks[-1] / 2
         rate = (self.units[-1] - np.interp(half, self.tasks, self.units)) / half
@@ -67,7 +72,7 @@ class Arrivals:
 
 @dataclass(frozen=True)
 class RampPosition:
-    """How far a running canary has come: its share, and its time and its tested canary units at that share."""
+    """A running canary's current share of traffic, the time spent at it, and the candidate's units tested at it."""
 
     share: float
     seconds: float
@@ -81,10 +86,12 @@ def tasks_to_promotion(
     arrivals: Arrivals,
     position: RampPosition | None = None,
 ) -> float:
-    """Estimate the median number of further tasks, in both arms, until an equal candidate is promoted.
+    """Estimate the median number of further tasks until a candidate that is as good as the baseline is promoted.
 
-    With a `position`, `evidence` is that of the running canary. Without one, the canary has not begun, and `evidence`
-    only shows how much the losses vary. Return infinity if the traffic never gives enough evidence.
+    The tasks of both arms count. Return infinity if the traffic never gives enough evidence.
+
+    For a running canary, pass its `position` and its `evidence`. For a canary that has not begun, omit `position`.
+    `evidence` is then used only to learn how much the losses vary.
     """
     now = position or RampPosition(plan.shares[0], 0, 0)
     shares = [share for share in plan.shares if share >= now.share]
@@ -119,9 +126,13 @@ def rounded(tasks: float) -> int | None:
 def _entering(
     arrivals: Arrivals, start: float, length: Floats, last_share: float, share: float
 ) -> list[tuple[Floats, float]]:
-    """Return `(units, chance)` for the new units and for the returning control units among a share's tasks.
+    """Estimate the units that enter the test while the canary is at `share`.
 
-    The share begins after `start` tasks, and lasts for `length` tasks.
+    That stage begins after `start` tasks, lasts for `length` tasks, and follows a stage at `last_share`.
+
+    Returns:
+        Two pairs of `(number of units, probability of getting the candidate)`. The first is for units never seen
+        before. The second is for units that were in the control arm and come back.
     """
     new = arrivals.units_in(start + length) - arrivals.units_in(np.array(start))
     returning = np.maximum(arrivals.units_in(length) - new, 0) * (1 - last_share)

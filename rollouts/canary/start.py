@@ -17,11 +17,14 @@ from .forecast import forecast
 from .units import AssignedTask
 
 WEEK_NS = 7 * 86_400 * 10**9
-MAX_RECENT_TASKS = 20_000  # of the last week's tasks, the outcomes of this many are read
+MAX_RECENT_TASKS = 20_000  # the most tasks of the last week whose outcomes are read
 
 
 def start_canary(workspace: Workspace, ref: str, plan: RolloutPlan, by: str) -> RolloutStatus:
-    """Start a canary of the version `ref`. Until the first check, the status's reason is the forecast."""
+    """Start a canary of the version `ref`, and return its status.
+
+    Until the canary is first checked, the status's `reason` is a forecast of how long it will take.
+    """
     with workspace.catalog.read() as db:
         name = find_prompt(db, ref).name
     where: dict[str, list[str | None]] = {"version": [name], "purpose": [PRODUCTION]}

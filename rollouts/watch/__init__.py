@@ -1,8 +1,8 @@
-"""Watches: sequential tests of two releases whose traffic something else splits, such as Kubernetes or a feature flag.
+"""Watches: sequential tests of two releases whose traffic is split outside checkrein, for example by Kubernetes.
 
-A watch moves no traffic, and knows only the traces that arrive. `start` begins one. Then read `control.step`. It reads
-the new tasks (`ledger`), groups them into short blocks of time (`blocks`), tests them with the canary's guards and for
-missing traffic (`evidence`, `missing`), and decides (`control.WatchRules`).
+A watch moves no traffic, and knows only the traces that arrive. `start_watch` begins one. To follow the code, begin at
+`control.step`. That function reads the new tasks (`ledger`), groups them into short blocks of time (`blocks`), tests
+them with the canary's guards and for missing traffic (`evidence`, `missing`), and decides (`control.WatchRules`).
 """
 
 from .control import WatchRules, step

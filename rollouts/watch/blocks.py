@@ -18,9 +18,10 @@ MAX_BLOCK_SECONDS = 3600
 def split_into_blocks(
     tasks: Sequence[ReleaseTask], window_ns: int, until_ns: int, is_last: bool
 ) -> Iterator[list[ReleaseTask]]:
-    """Yield the complete blocks of `tasks`, which are in order of time and began before `until_ns`.
+    """Split `tasks` into blocks of consecutive tasks, and yield each block that can take no more.
 
-    Only the tasks' times decide where a block ends. With `is_last`, the final block is yielded even if it is not full.
+    `tasks` must be sorted by start time, and must have begun before `until_ns`. Only the start times decide where a
+    block ends. With `is_last`, the final block is yielded even if it could take more tasks.
     """
 
     def ends_before(time_ns: int) -> bool:
@@ -39,10 +40,11 @@ def split_into_blocks(
 
 
 def draw(block: Sequence[ReleaseTask], salt: str) -> Iterator[tuple[ReleaseTask, float]]:
-    """Yield a block's tasks in a random order, each with the candidate's share of the tasks that were not yet drawn.
+    """Yield `(task, probability)` for a block's tasks in a random order, like draws from an urn.
 
-    In order of time, a change of the split within the block would make that share the wrong probability. In a random
-    order, it is wrong only if the split and the outcomes both change within the block.
+    `probability` is the chance that this draw is a task of the candidate: the candidate's fraction of the tasks that
+    are left. If the tasks were drawn in order of time, any change of the traffic split within the block would make that
+    probability wrong. In a random order, it is wrong only if the split and the outcomes both change within the block.
     """
     candidates = sum(task.is_candidate for task in block)
     shuffled = sorted(block, key=lambda task: hashlib.sha256(f"{salt} {task.outcome.trace_id}".encode()).digest())

@@ -49,7 +49,10 @@ class WatchRules:
         self._ledger, self._now = ledger, now_ns
 
     def apply(self) -> tuple[RolloutCheck, Action | None]:
-        """Return the current evidence with its reason, and the action to record, which is None to keep waiting."""
+        """Return `(check, action)`: the current evidence with an explanation, and the action to record.
+
+        `action` is None if there is nothing new to record.
+        """
         check = self._measure()
         action, reason = self._choose_action(check)
         is_repeated = action == self._status.decisions[-1].action == "alarm"
@@ -96,7 +99,9 @@ class WatchRules:
     def _is_misnamed(self, shows_harm: bool) -> bool:
         """Return whether a release that has sent no task is probably running under another name.
 
-        Missing traffic is harm, unless another release has about as many tasks as the candidate should have.
+        `shows_harm` says that a guard has found harm, such as missing traffic. A wrong name is then assumed only if
+        some other release has about as many tasks as the candidate should have. Without harm, it is assumed once other
+        releases have sent `MAX_OTHER_TASKS` tasks.
         """
         counts, settled, share = self._ledger.counts, self._ledger.settled_counts, self._rollout.share
         if counts.baseline and counts.candidate:
@@ -117,7 +122,7 @@ class WatchRules:
         )
 
     def _describe_silence(self) -> str | None:
-        """Say which of the two releases has sent no task in time, or return None if both have."""
+        """Return a message if a release has sent no task, or its tasks came too late to be tested. Else return None."""
         rollout, counts = self._rollout, self._ledger.counts
         if self._ledger.late_tasks:
             return (
@@ -149,7 +154,7 @@ class WatchRules:
 
 
 def describe_others(counts: TaskCounts) -> str:
-    """Name the other releases from which the agent's tasks came, or return "" if there are none."""
+    """Return a hint that names the releases, besides the two compared, that sent tasks. It is "" if none did."""
     named = [f"{shorten(release, 64)} ({tasks:,})" for release, tasks in counts.others.items() if release]
     return _join(
         f"Check its name. Tasks came from: {', '.join(named[:MAX_NAMED_RELEASES])}." if named else None,

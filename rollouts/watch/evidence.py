@@ -13,7 +13,11 @@ from .missing import MEASURE, TRAFFIC, missing_traffic
 def weigh_evidence(
     units: Sequence[Unit], guards: Sequence[CanaryGuard], share: float, margin: float
 ) -> tuple[list[GuardEvidence], str | None]:
-    """Return the evidence on each guard and then on missing traffic, and an alarm if a score favours one release."""
+    """Run a watch's tests on `units`, and return `(evidence, alarm)`.
+
+    `evidence` has an item for each of `guards`, and a last item for missing traffic. `alarm` is a message if the two
+    releases cannot be compared fairly, and otherwise None.
+    """
     compared = [unit for unit in units if 0 < unit.chance < 1]  # any other unit's release follows from the counts
     traffic = CanaryGuard(TRAFFIC, MEASURE, 0, 0, lambda _: None)  # listed so that it shares the 5% of false alarms
     evidence = Evidence(compared, [*guards, traffic])
@@ -22,9 +26,10 @@ def weigh_evidence(
 
 
 def _with_matched_means(guard: GuardEvidence, units: Sequence[Unit]) -> GuardEvidence:
-    """Replace the two releases' mean losses with means that give each block the same weight in both.
+    """Return `guard` with weighted mean losses, in which a block of time counts equally for both releases.
 
-    Plain means would show a difference between equal releases if the split changed while traffic drifted.
+    Plain means could differ between equally good releases. That happens if, for example, the candidate's share rises
+    just as the tasks get harder.
     """
     sums, weights = [0.0, 0.0], [0.0, 0.0]
     for unit in units:

@@ -1,7 +1,8 @@
 """The state that a running watch keeps from one check to the next: its tested units, and how far it has read.
 
-Time is divided into periods of one window. A period's tasks are read one window after it ends, so that slow tasks, late
-spans and late scores have arrived. A unit is tested once, and nothing that arrives or is pruned later changes it.
+Time is divided into periods, each as long as the plan's window (`--window`). A period's tasks are read one window after
+the period ends, so that slow tasks, late spans and late scores have arrived. A unit is tested once, and nothing that
+arrives or is pruned later changes its result.
 """
 
 import math
@@ -62,7 +63,10 @@ class _WatchTotals:
 
 
 class WatchLedger:
-    """A watch's tested units and totals, held in memory during one check. A new ledger is that of a new watch."""
+    """A watch's tested units and totals, held in memory during one check.
+
+    Use `load` to read the saved state. `WatchLedger(status)` is the empty state of a watch that has just begun.
+    """
 
     def __init__(self, status: RolloutStatus, units: Sequence[Unit] = (), tally: str = "{}") -> None:
         self._status, self._rollout, self._plan = status, status.rollout, status.plan
@@ -88,7 +92,7 @@ class WatchLedger:
 
     @property
     def settled_counts(self) -> TaskCounts:
-        """The numbers of tasks in the periods that were read."""
+        """The numbers of tasks by release, without the tasks that are still too recent to test."""
         return self._totals.counts
 
     @property
@@ -97,9 +101,9 @@ class WatchLedger:
         return describe_errors(self._totals.errors, self._totals.failed_trace)
 
     def advance(self, source: ReleaseSource, now_ns: int) -> None:
-        """Count the new tasks, and append to `units` those of each block that is complete.
+        """Count the tasks that are new since the last check, and add the units of each complete block to `self.units`.
 
-        At the watch's time limit, the unfinished period and block are tested too.
+        Once the watch has reached its time limit, the unfinished period and block are included too.
         """
         totals, is_last = self._totals, now_ns >= self._status.deadline_ns
         settled_ns = min(now_ns, self._status.deadline_ns) - self._window_ns
@@ -114,7 +118,10 @@ class WatchLedger:
             self.late_tasks = sum(count.tasks for count in counts if count.side in silent and not count.is_recent)
 
     def _read_periods(self, source: ReleaseSource, until_ns: int, is_last: bool) -> None:
-        """Test the units from the unfinished block up to `until_ns`. The block that is left is read again next time."""
+        """Read the untested tasks that began before `until_ns`, and test each complete block of them.
+
+        The tasks of an incomplete last block are read again at the next check.
+        """
         totals, seen = self._totals, {unit.name for unit in self.units}
         tasks = []
         for task in source.release_tasks(self._query(totals.open_ns, until_ns), self._window_ns, 2 * MAX_UNITS):
@@ -132,7 +139,10 @@ class WatchLedger:
         totals.open_ns = self._period_start(tasks[tested].start_ns if tested < len(tasks) else until_ns)
 
     def _test_block(self, block: Sequence[ReleaseTask]) -> None:
-        """Append a block's units. The guards change only between blocks, so that both releases are measured alike."""
+        """Measure each task of `block` with the guards, and append it to `self.units`.
+
+        The guards' thresholds are updated only after a whole block, so that both releases are measured alike.
+        """
         totals, needs_profile = self._totals, len(self._totals.seconds) < CALIBRATION_TASKS
         for task, chance in draw(block, self._rollout.id):
             trace_id, share = task.outcome.trace_id, self._share_at(task.start_ns)
@@ -151,10 +161,10 @@ class WatchLedger:
             self._make_guards()
 
     def _share_at(self, time_ns: int) -> float:
-        """Return the share that the candidate should have had at a time, or 0 if that is not known.
+        """Return the share of traffic that the candidate should have had at `time_ns`, or 0 if that is not known.
 
-        A deployment takes a while. So the share is not known before the candidate's first task in the first period, or
-        within one window of a change of the share.
+        A deployment takes a while, so the share is unknown for one window after it changes. It is also unknown until
+        the candidate's first task, provided that this task came within the watch's first window.
         """
         share = self._status.decisions[0].share if time_ns > self._totals.joined_ns else 0
         for decision in self._status.decisions:

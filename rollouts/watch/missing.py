@@ -1,7 +1,8 @@
 """The guard on missing traffic. A release that crashes sends no traces, so it has fewer units than its share.
 
-If a part m of the candidate's units is missing, the odds that a unit is the candidate's fall by the factor 1 - m. Each
-test is a mean of likelihood ratios between such factors, which stays valid however often it is checked.
+If a fraction m of the candidate's units is missing, the odds that a unit is the candidate's are multiplied by 1 - m.
+Each test compares one such factor with several alternatives, and averages the likelihood ratios. That average is an
+e-value, so it stays valid however often it is checked.
 """
 
 import math
@@ -33,7 +34,11 @@ class _Split:
     share: Floats
 
     def evidence(self, factor: float, alternatives: Sequence[float]) -> Floats:
-        """Return the e-value after each unit, against odds that are `factor` times the intended odds."""
+        """Return the e-value after each unit, against the hypothesis that the candidate's odds are scaled by `factor`.
+
+        A `factor` of 1 means that the candidate gets exactly its share. Each of `alternatives` is a rival hypothesis,
+        given as a further factor on those odds.
+        """
         chance = factor * self.share / (1 - self.share + factor * self.share)
         ratios = np.array(alternatives)[:, None]
         log_wealth = np.cumsum(self.candidate * np.log(ratios) - np.log1p(chance * (ratios - 1)), axis=1)
@@ -41,12 +46,12 @@ class _Split:
         return evidence
 
     def estimate(self) -> float:
-        """Estimate the part of the candidate's units that is missing. It is negative if the candidate has too many."""
+        """Estimate the fraction of the candidate's units that is missing. It is negative if there are too many."""
         seen, expected = self.candidate @ (1 - self.share), (1 - self.candidate) @ self.share
         return max(1 - float(seen / expected), -1) if expected else -1
 
     def interval(self) -> tuple[float, float]:
-        """Return a 95% interval for that part, from a confidence sequence."""
+        """Return a 95% interval for the missing fraction of the candidate's units, from a confidence sequence."""
 
         def excess(missing: float, alternatives: Sequence[float]) -> float:
             return math.log(max(self.evidence(1 - missing, alternatives)[-1], 1e-300) / INTERVAL_EVIDENCE)
@@ -55,10 +60,10 @@ class _Split:
 
 
 def missing_traffic(units: Sequence[Unit], share: float, margin: float, harm_needed: float) -> GuardEvidence:
-    """Test whether the candidate has fewer units than its share.
+    """Test whether the candidate has fewer units than its share of traffic should give it.
 
-    No real split is exact, so only a missing part above `margin` is harm. Safety takes a missing part below
-    `MARGIN_FACTOR` times `margin`.
+    No real split is exact, so the verdict is "harmful" only if the missing fraction is shown to be above `margin`. It
+    is "safe" if that fraction is shown to be below `MARGIN_FACTOR` times `margin`.
 
     Args:
         units: The watch's units. Those with a `share` of 0 came while the share was not known, and are left out.
@@ -105,7 +110,10 @@ def missing_traffic(units: Sequence[Unit], share: float, margin: float, harm_nee
 
 
 def _describe_excess(split: _Split, share: float, margin: float) -> str | None:
-    """Return a note if the candidate has clearly more units than its current `share`, which could hide missing ones."""
+    """Return a note if the candidate has clearly more units than `share` should give it, and otherwise None.
+
+    The stated share is then too low, so missing units could go unnoticed.
+    """
     current = _Split(split.candidate[split.share == share], split.share[split.share == share])
     if not len(current.share) or current.evidence(1 + margin, _MORE)[-1] < MISMATCH_EVIDENCE:
         return None
@@ -116,5 +124,5 @@ def _describe_excess(split: _Split, share: float, margin: float) -> str | None:
 
 
 def _root(rising: Callable[[float], float]) -> float:
-    """Return where a rising function crosses 0 between -1 and 1, or else the nearer end."""
+    """Return where a rising function crosses 0, clamped to the range from -1 to 1."""
     return -1.0 if rising(-1) >= 0 else 1.0 if rising(1) <= 0 else float(brentq(rising, -1, 1, xtol=1e-4))

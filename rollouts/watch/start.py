@@ -26,9 +26,10 @@ RECENT_SECONDS = 86_400  # the traffic of this period shows whether a name is mi
 def start_watch(
     workspace: Workspace, agent: str, baseline: str, candidate: str, plan: RolloutPlan, since_ns: int | None, by: str
 ) -> RolloutStatus:
-    """Start a watch of the tasks that begin from `since_ns` on, by default from now.
+    """Start a watch of the tasks that begin from `since_ns` on, by default from now. Return its status.
 
-    If the same watch is running already, return it. It keeps its evidence, and takes the share of `plan`, if any.
+    If the same watch is running already, it continues with the evidence that it has. If `plan` gives a share of
+    traffic, that share replaces the running watch's share.
     """
     now_ns, share = time.time_ns(), plan.shares[0] if plan.shares else 0.0
     started_ns = now_ns if since_ns is None else max(since_ns, 1)

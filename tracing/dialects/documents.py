@@ -146,12 +146,18 @@ def _document(item: Any) -> RetrievedDocument | None:
 
 
 def _has_fields(parsed: dict[str, Any]) -> bool:
-    """Return whether JSON text describes a document. If it does not, the JSON is itself a document's text."""
+    """Return whether a JSON object has a document's keys, such as `id` or `text`.
+
+    Without any such key, the caller takes the whole JSON to be the document's text.
+    """
     return not parsed.keys().isdisjoint((*_AROUND_DOCUMENT, *_ID, *_TEXT))
 
 
 def _ranked(candidates: list[RetrievedDocument], ranking: Any) -> list[RetrievedDocument] | None:
-    """Return the candidates in the order of Vercel's ranking, or None if either was not recorded whole."""
+    """Return `candidates` in the order of `ranking`, which is the Vercel AI SDK's list of indexes and scores.
+
+    Return None if the ranking is unreadable, or refers to a candidate that was not recorded.
+    """
     ranked = []
     for place in ranking if isinstance(ranking, list) else [None]:
         fields = parse_or_keep(place)

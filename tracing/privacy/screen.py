@@ -1,7 +1,8 @@
 """Finds the spans of a batch that certainly hold no API key, with one search for the whole batch.
 
-Most spans hold none. Searching each value separately would cost more in calls than in searching, because RE2 releases
-the GIL at each call. The screen never changes a span: any span that it cannot clear is redacted in the usual way.
+Most spans hold none. With a separate search for each value, the calls' overhead would exceed the searching, because RE2
+releases the GIL at each call. This module never changes a span. Any span that might hold a key is redacted in the usual
+way.
 """
 
 from collections.abc import Callable, Iterator
@@ -24,9 +25,12 @@ class ScreenedFields(NamedTuple):
 def screen(
     spans: list[Span], redactor: Redactor, fields_of: Callable[[tuple[str, ...]], ScreenedFields | None]
 ) -> Iterator[bool]:
-    """Yield for each span whether redaction would leave it unchanged, apart from its resource and scope.
+    """Yield for each span True if redaction can be skipped, or False if the span might hold an API key.
 
-    Redact a span that is not cleared before taking the next result. Otherwise its trace's next call is not cleared.
+    A span's OpenTelemetry resource and scope are not checked.
+
+    After a False, redact that span before taking the next result. Redaction remembers the span's input messages.
+    Without those, the next model call of the same trace would get False too.
 
     Args:
         spans: The batch.
@@ -53,10 +57,14 @@ def screen(
 def _span_text(
     span: Span, fields: ScreenedFields | None, redactor: Redactor, latest: dict[str, str]
 ) -> tuple[str, str, str] | None:
-    """Return `(text, earlier, history)`, or None if one search cannot clear the span.
+    """Collect the text of `span` that must be searched for API keys.
 
-    `text` is what remains to be searched. If the span has a list of input messages, `history` is that list, and `text`
-    has only the messages that it adds to `earlier`. `latest` has the last such list of each trace, and is updated.
+    `latest` maps each trace id to the input messages of the trace's last model call. This function updates it.
+
+    Returns:
+        `(text, earlier, history)`, or None if the span needs full redaction. `text` is the text to search. `history` is
+        the span's input messages, and `earlier` is those of the trace's previous call. Both are "" if the span has no
+        input messages. Of `history`, `text` includes only the messages that were added after `earlier`.
     """
     if fields is None:
         return None

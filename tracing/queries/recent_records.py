@@ -7,7 +7,7 @@ from .records import TaskOutcome
 
 @dataclass(frozen=True)
 class RecentTask:
-    """A stored task, with whom it served and how it ended."""
+    """A stored task's start time, user, conversation and outcome."""
 
     start_ns: int
     user: str | None
@@ -17,7 +17,13 @@ class RecentTask:
 
 @dataclass(frozen=True)
 class RecentTasks:
-    """The latest tasks that match a filter, oldest first, with the number and the first start of all that match."""
+    """The latest tasks that match a filter.
+
+    Attributes:
+        tasks: Those tasks, oldest first.
+        total: The number of all matching tasks, including older ones that are not in `tasks`.
+        first_ns: The start time of the oldest of all matching tasks.
+    """
 
     tasks: list[RecentTask] = field(default_factory=list)
     total: int = 0

@@ -1,4 +1,4 @@
-"""The tasks of an agent by release: how many each release had, and one task of each user of two releases."""
+"""The queries behind a watch: count an agent's tasks by release, and pick one task for each user to compare."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ _ENTRY_KINDS = "2, 5"  # OpenTelemetry's server and consumer spans
 
 
 def release_counts(snapshot: Snapshot, query: ReleaseQuery) -> list[ReleaseCount]:
-    """Count the agent's tasks by release. Tasks from `query.until_ns` on are counted apart, as recent ones."""
+    """Count the agent's tasks by release. Tasks from `query.until_ns` on get separate counts, marked `is_recent`."""
     tasks, parameters = _tasks(snapshot, query, until_ns=None)
     counts = f"""
         SELECT release, side, trace_start_ns >= {query.until_ns:d} AS is_recent, count(*) AS tasks
@@ -26,11 +26,13 @@ def release_counts(snapshot: Snapshot, query: ReleaseQuery) -> list[ReleaseCount
 
 
 def release_tasks(snapshot: Snapshot, query: ReleaseQuery, period_ns: int, limit: int) -> list[ReleaseTask]:
-    """Return one task of each user, or else conversation, that used either release. The oldest come first.
+    """Return one task for each user of the baseline or the candidate release, oldest first.
+
+    Tasks with no user are grouped by conversation instead. A task with neither is always returned.
 
     Time is divided into periods of `period_ns`, from `query.since_ns`. A hash of the trace id picks one of the user's
-    tasks in the first period in which the user has any. The choice so depends on neither the release nor the outcome.
-    A task with no user and no conversation is always returned.
+    tasks in the first period in which the user has any. The choice therefore depends on neither the release nor the
+    outcome.
     """
     tasks, parameters = _tasks(snapshot, query, query.until_ns)
     chosen = f"""
@@ -59,7 +61,10 @@ def release_tasks(snapshot: Snapshot, query: ReleaseQuery, period_ns: int, limit
 
 
 def _tasks(snapshot: Snapshot, query: ReleaseQuery, until_ns: int | None) -> tuple[str, list[object]]:
-    """Return a query for the agent's production tasks, with the column `side`, and the query's parameters."""
+    """Return `(sql, parameters)` to select the agent's production tasks.
+
+    The column `side` is 'baseline', 'candidate', or NULL for any other release.
+    """
     where: dict[str, list[str | None]] = {"purpose": [PRODUCTION]}
     if query.env:
         where["env"] = [query.env]
@@ -78,7 +83,7 @@ def _tasks(snapshot: Snapshot, query: ReleaseQuery, until_ns: int | None) -> tup
 
 
 def _add_agent(conditions: Conditions, query: ReleaseQuery) -> None:
-    """Add the condition that a task is the agent's. A task that names no agent goes by its `service.name`."""
+    """Add the condition that a task belongs to `query.agent`. If a task names no agent, its `service.name` is used."""
     is_new = f"start_ns >= {query.since_ns:d}"
     conditions.add(
         f"""

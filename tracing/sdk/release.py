@@ -20,9 +20,9 @@ RELEASE_VARIABLE = "CHECKREIN_RELEASE"
 
 
 class ReleaseMarker:
-    """Adds this process's release to a resource.
+    """Adds this process's release to an OpenTelemetry resource.
 
-    The commit is read once, because a later checkout or change of folder does not change the code that is running.
+    The git commit is read only once, because a later `git checkout` or `chdir` does not change the running code.
     """
 
     def __init__(self) -> None:
@@ -30,7 +30,11 @@ class ReleaseMarker:
         self._last: tuple[Resource, str, Resource] | None = None
 
     def mark(self, resource: Resource) -> Resource:
-        """Return the resource with CHECKREIN_RELEASE. Without that, add the commit if the resource names no release."""
+        """Return a copy of `resource` that names this process's release.
+
+        The environment variable CHECKREIN_RELEASE wins if it is set. Otherwise the git commit is added, unless
+        `resource` already names a release.
+        """
         named, last = os.environ.get(RELEASE_VARIABLE, ""), self._last
         if last is None or last[0] is not resource or last[1] != named:
             last = self._last = resource, named, resource.merge(Resource(self._attributes(resource, named.strip())))
@@ -50,7 +54,10 @@ def remove_release(span: trace.Span) -> None:
 
 
 def _commit_of_script() -> str | None:
-    """Return the commit of the script that Python was started with, unless that is an installed one such as uvicorn."""
+    """Return the git commit of the folder that holds the script that Python was started with.
+
+    Return None if there is no such script, or if it is an installed program such as uvicorn.
+    """
     main = sys.modules.get("__main__")
     script = getattr(main, "__file__", None)
     if not script or getattr(main, "__spec__", None) or not Path(script).is_absolute():

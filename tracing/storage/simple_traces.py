@@ -1,11 +1,12 @@
-"""Finalizing simple traces a column at a time, which is several times faster than `finalize_trace`.
+"""Finalizing simple traces with vectorized column operations, which is several times faster than `finalize_trace`.
 
 A trace is *simple* if no rule of `traces/finalize.py` has anything to merge or to choose in it:
 
-- It is a whole tree with one root, and has no log record, duplicate span or `saving`.
-- Its model spans have no children and come from one sender. Its tool spans also come from one sender.
-- Any other span with usage has a model span with usage below it, so it only repeats a total.
-- Each inherited column has at most one value in the trace.
+- It is a whole tree with one root, and has no log record, no duplicate span and no value in the `saving` column.
+- Its model spans have no children and come from one sender (instrumentation library). Its tool spans also come from one
+  sender.
+- Any other span with token usage has a model span with usage below it, so it only repeats a total.
+- Each column that spans inherit, such as `user`, has at most one value in the trace.
 
 A test compares the results with those of `finalize_trace`, which finalizes all other traces.
 """
@@ -66,7 +67,9 @@ class _SpanColumns:
         return self._one_in_trace(flags) >= 0
 
     def complications(self) -> Flags:
-        """Flag at least one row of each trace that is not simple."""
+        """Return a flag for each row. A trace is simple, as the module's docstring defines it, if none of its rows is
+        flagged.
+        """
         table, rows, is_model = self._table, self._rows, self._is_model
         first_copies, parents = (self._rows_with_ids(table[name]) for name in ("span_id", "parent_id"))
         parents = np.where(self._traces[parents] == self._traces, parents, rows)
@@ -125,7 +128,10 @@ class _SpanColumns:
         return _take(pa.array(keys, pa.string()), groups, is_call)
 
     def _rows_with_ids(self, span_ids: pa.ChunkedArray) -> Indexes:
-        """Return the first row that has each of these span ids. A row stands in for an id that is null or unknown."""
+        """Return, for each item of `span_ids`, the index of the first row with that span id.
+
+        `span_ids` has one item for each row. Where no row has the id, the result is the item's own index.
+        """
         found = pc.index_in(span_ids, self._table["span_id"]).fill_null(-1).to_numpy()
         return np.where(found >= 0, found, self._rows)
 
@@ -136,7 +142,10 @@ class _SpanColumns:
         return chosen[self._traces]
 
     def _varies(self, name: str, among: Flags) -> Flags:
-        """Flag at least one row of each trace in which the rows `among` differ in the column `name`."""
+        """Find the traces whose rows differ in the column `name`, and flag at least one row of each.
+
+        Only the rows that are flagged in `among` are compared.
+        """
         codes = _codes(self._table[name])
         varies: Flags = among & (codes != codes[self._one_in_trace(among)])
         return varies

@@ -21,10 +21,11 @@ S = TypeVar("S", bound=_RetrievalSpan)
 
 
 def outermost(retrievals: Sequence[tuple[S, S | None]]) -> list[S]:
-    """Return the retrievals that are not part of another, such as one of a hybrid search's two retrievers.
+    """Return the retrievals that are not nested in another. For example, a hybrid search hides its two retrievers.
 
-    `retrievals` has each retrieval with the nearest retrieval around it, parents first. A retrieval that recorded no
-    documents gives way to those inside it.
+    A retrieval that recorded no documents is replaced by the retrievals nested in it, if it has any.
+
+    `retrievals` holds pairs of `(retrieval, nearest enclosing retrieval or None)`, parents first.
     """
     inside = defaultdict(list)
     for span, around in retrievals:
@@ -40,9 +41,10 @@ def outermost(retrievals: Sequence[tuple[S, S | None]]) -> list[S]:
 
 
 def after_reranking(retrievals: Sequence[S]) -> list[S]:
-    """Return the retrievals without those whose documents a later reranking was given.
+    """Drop each retrieval whose documents were passed to a later reranking, and return the remaining retrievals.
 
-    A reranking that does not show which documents it was given replaces every search since the previous reranking.
+    If a reranking's input matches no earlier retrieval, or was not recorded, every search since the previous reranking
+    is dropped.
     """
     kept: list[S] = []
     for span in retrievals:
