@@ -1,6 +1,7 @@
-"""Tests of whether a feature of tasks goes with a bad outcome, where the tasks of one unit count once.
+"""Tests of whether tasks with some feature, such as the use of one tool, have a bad outcome more often.
 
-A unit is a case or a user. docs/internals/statistics.md describes the method.
+The tasks of one case or one user are not independent, so together they count once. Such a group is called a unit here.
+docs/internals/statistics.md describes the method.
 """
 
 import math
@@ -32,10 +33,10 @@ class Association:
 
 
 class AssociationTest:
-    """Tests features against one outcome.
+    """Tests whether tasks with a given feature have a bad outcome more often than other tasks.
 
     Args:
-        units: For each task, its unit as a whole number.
+        units: For each task, a whole number that identifies its case or user. Tasks with the same number count once.
         is_bad: For each task, whether its outcome is bad.
     """
 
@@ -74,7 +75,10 @@ class AssociationTest:
     def _between_units(self, units: NDArray[np.intp], share: Numbers) -> tuple[float, tuple[Numbers, ...]]:
         """Compare units that have the feature more often with units that have it less often.
 
-        Return the covariance, and the terms of its distribution if each unit's bad rate were drawn from its stratum.
+        Returns:
+            `(covariance, terms)`. The covariance is between a unit's `share` of tasks with the feature and its rate of
+            bad tasks. `terms` describes its distribution by chance, in the form that `_upper_tail` takes. It assumes
+            that each unit's rate is drawn from those of the units of similar size.
         """
         stratum, strata = self._stratum[units], len(self._stratum_size)
         mean_share = np.bincount(stratum, share, strata) / self._stratum_size
@@ -90,9 +94,12 @@ class AssociationTest:
     def _within_units(
         self, units: NDArray[np.intp], count: NDArray[np.intp], bad: Numbers
     ) -> tuple[float, tuple[Numbers, ...]]:
-        """Compare each unit's tasks that have the feature with its other tasks.
+        """Compare each unit's tasks that have the feature with the same unit's other tasks.
 
-        Return the covariance, and the terms of its distribution if each unit gave just one pair of tasks.
+        Returns:
+            `(covariance, terms)`. The covariance is between having the feature and being bad. `terms` describes its
+            distribution by chance, in the form that `_upper_tail` takes. It treats each unit as just one pair of tasks,
+            one with the feature and one without.
         """
         mixed = count < self._size[units]
         size, all_bad, count, bad = self._size[units][mixed], self._bad_count[units][mixed], count[mixed], bad[mixed]
