@@ -1,7 +1,8 @@
 """The search for the commit that made scores worse.
 
-It reproduces the loss, bisects the commits, and then confirms the one that it found against its parent. As in `search`,
-the test uses new trials, so a wrong turn in the bisection can make the search fail but cannot bias the test.
+It reproduces the loss, bisects the commits, and then tests the commit that it found against that commit's parent. As in
+the module `search`, this final test uses new trials. A wrong turn in the bisection can therefore make the search fail,
+but cannot bias the test.
 """
 
 import math
@@ -26,7 +27,7 @@ from .search import (
     score_gains,
 )
 
-MAX_ROUNDS = 3  # of trials at one commit, while its scores resemble neither end's
+MAX_ROUNDS = 3  # the most batches of trials at one commit, while it is unclear whether the commit is good or bad
 
 # Takes a title for the progress bar, the commits, and the case id of each trial. Returns each commit's scores.
 RunCommits = Callable[[str, Sequence[str], Sequence[str]], Awaitable[list[Scores]]]
@@ -36,22 +37,29 @@ class CommitHistory(Protocol):
     """What the search needs to know about the repository."""
 
     def merged_route(self, good: str, bad: str) -> list[str]:
-        """If the step from `good` to `bad` merges a branch, return the route along that branch, and else []."""
+        """If `bad` is a merge of a branch into `good`, return that branch's commits, starting where it forked.
+
+        Otherwise return an empty list.
+        """
 
     def describe(self, route: list[str]) -> tuple[list[str], Part]:
-        """Return the ids of the commits that make the steps of `route`, and those commits as one part."""
+        """Return `(commit ids, part)` for the changes between the first and the last commit of `route`.
+
+        `part` names those commits together as one suspect, for the report.
+        """
 
 
 @dataclass
 class CommitSearch:
-    """One search along `route`, which leads from the baseline's commit to the candidate's.
+    """One search for the commit that made scores worse.
 
     Attributes:
+        route: The commits from the baseline's to the candidate's, in order.
         trials_left: The number of trials that the search may still run.
-        step: The last commit with the baseline's scores, and the first with the candidate's.
-        commits: The commits that make that step. There are several only if those between could not be tested.
-        suspect: The test of that step.
-        means: Each case's mean score at both ends of the step, in that test.
+        step: `(last good commit, first bad commit)`. A commit is good if it scores like the baseline.
+        commits: The commits that may have caused the loss. There are several only if some could not be tested.
+        suspect: The result of the final test, which compares the two commits of `step`.
+        means: For each of those two commits, each case's mean score in the final test.
     """
 
     route: list[str]
@@ -133,7 +141,10 @@ class CommitSearch:
         return fmean(own[case] - new[case] for case in cases) / fmean(old[case] - new[case] for case in cases)
 
     async def _confirm(self, route: list[str]) -> None:
-        """Test the step from the route's start to its end. A harmless one is confirmed at most 2.5% of the time."""
+        """Test on new trials whether the last commit of `route` scores worse than the first, and store the result.
+
+        A harmless change is wrongly confirmed at most 2.5% of the time.
+        """
         self.step, size = (route[0], route[-1]), min(MAX_PAIRS, self.trials_left // 2)
         losses = score_gains(*(case_means(self._scores[commit]) for commit in self.step))
         cases = [case for case in self.searched if case in losses] or self.searched

@@ -30,7 +30,10 @@ def repository_of(run: Run) -> Repository:
 
 
 def commit_of(run: Run, repository: Repository, *, may_be_working_tree: bool) -> str:
-    """Return the commit that has the run's code, or `WORKING_TREE`. Raise `CheckreinError` if that code is gone."""
+    """Return the commit that has the run's code. Raise `CheckreinError` if that code is gone.
+
+    With `may_be_working_tree`, the result is `WORKING_TREE` if the run used uncommitted changes that are still there.
+    """
     code, prompt = run.info.code, run.info.recipe and run.info.recipe.prompt
     assert code and code.commit
     commit = repository.commit_of(code.commit)
@@ -85,15 +88,15 @@ def short_name(commit: str) -> str:
 
 
 class CommitDiff:
-    """The edits between two neighbouring commits, as a list of `parts`.
+    """The edits between two neighbouring commits, as a list of `parts` that can be reverted one by one.
 
-    Each changed file is a part, except that a prompt file is split as `VersionDiff` splits a version.
+    Each changed file is one part. A prompt file is the exception: `VersionDiff` splits its edits into several parts.
 
     Args:
         repository: The user's repository.
         old: The commit before the edits.
-        new: The commit with them, or `WORKING_TREE`.
-        dataset: The name of the dataset's file, which no trial reads from a commit.
+        new: The commit with the edits, or `WORKING_TREE`.
+        dataset: The name of the dataset's file. Edits to it are ignored, because trials never read it from a commit.
         prompt_file: The path of a file that is known to be a prompt.
     """
 

@@ -22,7 +22,7 @@ from .commits import CommitDiff, commit_of, repository_of, short_name
 from .parts import Part, VersionDiff
 from .search import Reverted, Scores
 
-MAX_OPEN = 4  # checkouts and their processes
+MAX_OPEN = 4  # the most checkouts, each with its process, that are kept at once
 
 _Code = tuple[str, Reverted]  # a commit, and the parts of it that are reverted
 
@@ -83,7 +83,7 @@ class VariantTrials:
 
 
 class PromptVariants:
-    """The candidate's code, with some of the edits to its prompt, model and parameters reverted."""
+    """Runs the candidate's code with some of the edits to its prompt, model and parameters reverted."""
 
     def __init__(self, runner: TrialRunner, diff: VersionDiff, trials: VariantTrials, python: str | None) -> None:
         self._runner, self._diff, self._trials = runner, diff, trials
@@ -120,7 +120,10 @@ class PromptVariants:
 
 
 class CodeVariants:
-    """The code at any commit, with the candidate's options. `ends` are the commits of the two runs."""
+    """Runs the code of any commit, with the `--prompt`, `--model` and `--param` options of the candidate's run.
+
+    `ends` holds the baseline's commit and the candidate's commit.
+    """
 
     def __init__(
         self,
@@ -141,7 +144,10 @@ class CodeVariants:
         return await self._run(step, [(commit, ()) for commit in commits], cases)
 
     def split(self, old: str, new: str) -> list[Part]:
-        """Return the parts of the change from `old` to `new`, which `run_files` then reverts."""
+        """Split the change from commit `old` to commit `new` into files and prompt edits, and return those.
+
+        Later calls of `run_files` run `new` with some of them reverted.
+        """
         self._commit = new
         self._diff = CommitDiff(self._repository, old, new, self._candidate.info.dataset, self._prompt_file)
         return self._diff.parts
@@ -161,9 +167,10 @@ class CodeVariants:
         return scores
 
     def _crash(self, variant: _Code, trials: Sequence[Trial | None]) -> str | None:
-        """Return an error if a commit fails on every case, and the candidate did not.
+        """Return the first trial's error if every trial of a commit crashed, on cases where the candidate did not.
 
-        Such a commit has another fault, which a later commit has fixed. Bisection must not take it for the cause.
+        Such a commit has an unrelated bug that a later commit fixed, so bisection must not blame it. Return None for
+        any other commit.
         """
         ran = [trial for trial in trials if trial]
         if variant[1] or variant[0] in self._ends or not ran or any(trial.outcome != "failed" for trial in ran):
@@ -172,7 +179,11 @@ class CodeVariants:
         return None if any(each.outcome == "failed" for each in in_candidate) else ran[0].error
 
     def _bind_all(self, variants: Sequence[_Code]) -> list[BoundTarget | None]:
-        """Start the variants' processes side by side, in place of the least recently used, and bind each target."""
+        """Return a target that is ready to run for each variant, or None for a variant that cannot run.
+
+        The variants' processes start in parallel. The least recently used processes are closed to stay within
+        `MAX_OPEN`.
+        """
         idle = [each for each in self._open if each not in variants]
         surplus = len(idle) + len(variants) - MAX_OPEN
         self._runner.close_revisions([self._open.pop(each) for each in idle[: max(surplus, 0)]])

@@ -20,11 +20,13 @@ GROWTH_BETWEEN_CHECKS = 1.02  # a full check reads every case, so checking after
 
 @dataclass(frozen=True, kw_only=True)
 class StoppingRule:
-    """What `evaluate(until_decided=...)` waits for. Give `compare` and the gate the same values afterwards.
+    """When `evaluate(until_decided=...)` may stop. Give `compare` and the gate the same values afterwards.
 
     Args:
-        margin: The largest acceptable loss in the primary score. Without it, equal versions run every case.
-        gate: Wait until the gate passes or fails, instead of waiting for a verdict. A floor or a ratio implies this.
+        margin: The largest acceptable loss in the primary score. Without it, two equally good versions are never
+            decided, and so run every case.
+        gate: Wait until the gate passes or fails, instead of waiting for a verdict. Setting `floors` or either ratio
+            implies this.
         max_missing: The largest share of results that may be missing for the gate.
         floors: The lowest acceptable mean of the candidate's scores, by score name.
         max_cost_ratio: The highest acceptable ratio of the candidate's cost to the baseline's.
@@ -48,8 +50,9 @@ def gate_rules(rule: StoppingRule) -> GateRules | None:
 class StoppingTest:
     """Applies a `StoppingRule` to one candidate. The cases must be added in an order that was fixed in advance.
 
-    The decision comes from the code that later writes the report, so the two agree. Running e-values spare most of
-    those full checks, because no verdict is possible until one of them is large.
+    The decision comes from a full comparison, by the same code that later writes the report, so the two agree. A full
+    comparison is slow. So this class also updates cheap e-values after each case, and skips the comparison while they
+    are too small for any verdict.
     """
 
     def __init__(
@@ -93,7 +96,10 @@ class StoppingTest:
         return self.is_settled()
 
     def is_settled(self) -> bool:
-        """Check the rule in full. A result that the missing scores could change is not settled."""
+        """Run the full comparison on the cases so far, and return whether it gives a verdict or decides the gate.
+
+        Return False if missing scores could change the result.
+        """
         candidate = Run(replace(self._candidate, until_decided=True, stopped_early=True), list(self._after))
         if self._baseline is None:
             return (gate := self._apply_gate(candidate)) is not None and gate.outcome != "undecided"
@@ -120,7 +126,8 @@ class StoppingTest:
 def normalized_mean(trials: Sequence[Trial], score: str, limits: tuple[float, float], flag: str) -> float | None:
     """Return the trials' mean score, rescaled to lie between 0 and 1, or None if no trial has the score.
 
-    Raise `CheckreinError` if a value is outside `limits`. `flag` names the option that needs them.
+    `limits` is the score's lowest and highest value. A value outside them raises `CheckreinError`, whose message names
+    the command-line option `flag`.
     """
     low, high = limits
     values = [value for trial in trials if (value := trial.score(score)) is not None]

@@ -63,7 +63,7 @@ def read_assertions(table: Table, column: str) -> list[list[Assertion]]:
 
 
 def flattened(assertions: list[Assertion]) -> Iterator[Assertion]:
-    """Yield the assertions, with each set replaced by its members."""
+    """Yield the assertions, with each `assert-set` replaced by the assertions in it."""
     for each in assertions:
         yield from flattened(each["assert"]) if each["type"] == SET else [each]
 
@@ -73,7 +73,10 @@ def is_known(kind: str) -> bool:
 
 
 def from_short_form(text: str) -> Assertion | None:
-    """Parse text such as `not-contains: sorry` or `latency(500)`. Return None if it names no kind."""
+    """Parse an assertion that is written as text, such as `not-contains: sorry` or `latency(500)`.
+
+    Return None if the text does not start with one of promptfoo's assertion types.
+    """
     if not (found := _SHORT_FORM.fullmatch(text.strip())):
         return None
     name, value = found["type"], found["value"] and found["value"].strip()
@@ -90,7 +93,10 @@ def from_short_form(text: str) -> Assertion | None:
 
 
 def _as_list(cell: Any) -> list[Assertion]:
-    """Return a cell's assertions as dicts that have a `type`. The cell holds one, a list, or either as JSON text."""
+    """Return the assertions in a table's cell, as dicts that have a `type`.
+
+    The cell may hold one assertion or a list of them, and may be JSON text.
+    """
     given = parse_or_keep(cell)
     assertions = []
     for each in given if isinstance(given, list | tuple) else [] if given is None else [given]:
@@ -106,7 +112,10 @@ def _as_list(cell: Any) -> list[Assertion]:
 
 
 def _validated(given: Assertion) -> Assertion:
-    """Return an assertion with its value in the form that the scorer reads, and without what has no effect."""
+    """Check an assertion, and return it in the form that the scorer reads. Raise `ValueError` if it is invalid.
+
+    Keys that have no effect, such as `metric`, are dropped.
+    """
     name, kind = given["type"], given["type"].removeprefix("not-")
     keys = {SET: (*_KEYS, "assert"), RUBRIC: ("type", "value", "weight", "metric", "provider")}.get(kind, _KEYS)
     if other := [str(key) for key in given if key not in keys]:
@@ -220,4 +229,4 @@ _VALUES: dict[str, Callable[[Any], Any]] = {
     "cost": lambda value: None,
     RUBRIC: _text,
 }
-_THRESHOLDS = {"levenshtein": 5, "latency": None, "cost": None}  # the kinds that have one, with its default
+_THRESHOLDS = {"levenshtein": 5, "latency": None, "cost": None}  # default thresholds; None means it is required

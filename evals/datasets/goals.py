@@ -1,4 +1,7 @@
-"""The columns of a case that a simulated user plays. All but `goal` stay in the case's metadata."""
+"""Reading the dataset columns that direct a simulated user: `goal`, `persona`, `opening` and `max_turns`.
+
+All but `goal` stay in the case's metadata.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -23,7 +26,10 @@ def take_goal(table: Table, row: Row, metadata: dict[str, Any]) -> str | None:
 
 
 def goal_option(metadata: Mapping[str, Any], name: str) -> Any:
-    """Return a column's value, whatever the case and spacing of its name. Return None if it is absent or blank."""
+    """Return the value of the column `name` in a case's `metadata`, or None if it is absent or blank.
+
+    Names are matched loosely, so "Max Turns" matches `max_turns`.
+    """
     found = (value for key, value in metadata.items() if "_".join(fold(key).replace("-", " ").split()) == name)
     return next((value for value in found if label(value)), None)
 

@@ -1,4 +1,4 @@
-"""JavaScript's meaning of the values, regular expressions and Nunjucks templates in promptfoo's files.
+"""Imitates how JavaScript treats the values, regular expressions and Nunjucks templates in promptfoo's files.
 
 No JavaScript runs. Patterns are translated for `re`, and templates are rendered in Jinja's sandbox.
 """
@@ -40,7 +40,7 @@ def js_text(value: Any) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def compile_pattern(pattern: str) -> re.Pattern[str]:
-    """Compile a JavaScript regular expression. One that starts with flags, such as `(?i)`, is Python's."""
+    """Compile a JavaScript regular expression. A pattern that starts with flags, such as `(?i)`, is read as Python."""
 
     def translated(found: re.Match[str]) -> str:
         token = found[0]
@@ -57,9 +57,10 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
 
 
 def render(text: str, variables: Mapping[str, Any], *, only_if_complete: bool = False) -> str:
-    """Render a Nunjucks template. Raise `ValueError` if Jinja cannot give the same text.
+    """Render a Nunjucks template with Jinja. Raise `ValueError` if Jinja cannot give the text that Nunjucks would.
 
-    A missing variable is empty. With `only_if_complete`, text that uses one, or is no template, is returned as it is.
+    A missing variable is rendered as empty text. With `only_if_complete`, `text` is instead returned unchanged if it
+    uses a missing variable or is not a valid template.
     """
     from jinja2 import TemplateSyntaxError
 

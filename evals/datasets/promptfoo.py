@@ -1,7 +1,8 @@
 """Converting promptfoo's tests to rows of cases: from a configuration file, a list of tests, or a CSV file.
 
 A test's `vars` become the case's variables, and the rendered prompt becomes its input. The providers are not read,
-because the target takes their place. Anything else that would change a test's result is applied or rejected.
+because the target takes their place. Any other setting that would change a test's result is either applied or rejected
+with an error, and never ignored.
 """
 
 import itertools
@@ -21,7 +22,7 @@ from ..tables.documents import read_document
 from .assertions import RUBRIC, SET, assertion_column, from_short_form, is_known
 from .javascript import render
 
-MAX_COMBINATIONS = 100_000  # of one test's lists of values
+MAX_COMBINATIONS = 100_000  # the most cases that one test's list variables may expand to
 _FILE = "file://"
 _EXPECTED = "__expected"
 _HEADER_KEYS = ("vars", _EXPECTED, f"{_EXPECTED}1")
@@ -35,7 +36,10 @@ Test = tuple[str, Any]  # its place in the file, and its content
 
 
 def has_promptfoo_checks(table: Table, mapping: Mapping[str, str]) -> bool:
-    """Return whether a table's rows are promptfoo's tests, with assertions that `mapping` leaves in place."""
+    """Return whether a table's rows are promptfoo's tests with assertions, such as an `__expected` column.
+
+    A column does not count if `mapping`, the value of `--map`, uses it for something else.
+    """
     mapped = {fold(path) for path in mapping.values()}
     filled = [name for name in table.columns if fold(name) not in mapped and any(r.cells.get(name) for r in table.rows)]
     has_assertions = assertion_column(table) in filled or "defaultTest" in table.beside_rows
@@ -98,7 +102,10 @@ class _Suite:
     mapping: Mapping[str, str]
 
     def cases(self, test: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        """Yield the cells of a test's cases: one case for each combination of the values of its list variables."""
+        """Yield the cases of one promptfoo test, each as a dict by column name.
+
+        If some variables are lists, there is one case for each combination of their values.
+        """
         given, options, metadata = (self._merged(test, key) for key in ("vars", "options", "metadata"))
         _refuse([key for key in options if key not in _OPTIONS and options[key]], "`options`")
         inherited = [] if options.get("disableDefaultAsserts") else self.default.get("assert") or []
@@ -123,7 +130,7 @@ class _Suite:
         return {str(name): value for part in parts for name, value in part.items()}
 
     def _resolved(self, given: dict[str, Any]) -> dict[str, Any]:
-        """Return the variables with their files read, and their references to each other filled in."""
+        """Return a test's variables, with each `file://` value loaded and each `{{ other_variable }}` filled in."""
         variables = dict(given)
         for name, value in given.items():
             if _is_reference(value):
@@ -228,7 +235,11 @@ def _table_in(source: Source) -> Table:
 
 
 def _table_tests(table: Table, where: str) -> Iterator[Test]:
-    """Yield a table's tests. Its rows are tests already, or have promptfoo's columns for a spreadsheet."""
+    """Yield `(place in the file, test)` for each row of a table.
+
+    A row may be a whole promptfoo test, as in JSONL. It may also have promptfoo's CSV columns, such as `__expected`,
+    which are converted to a test.
+    """
     for row in table.rows:
         if not table.header and not any(fold(name).startswith(_EXPECTED) for name in table.columns):
             yield where + row.place, {name: value for name, value in row.cells.items() if value is not None}

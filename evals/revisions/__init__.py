@@ -1,9 +1,9 @@
-"""The code that a run uses, and git's revisions of it. Nothing here writes to the user's repository.
+"""Recording which code a run used, and checking out git revisions. Nothing here writes to the user's repository.
 
 | module        | job                                                                  |
 | ------------- | -------------------------------------------------------------------- |
 | `code_record` | Describes the code in a folder, for a run to store.                  |
-| `repository`  | Finds a revision's commit, and the commits and files between two.    |
+| `repository`  | Finds a revision's commit, and what changed between two revisions.   |
 | `checkout`    | Puts a revision's files in a temporary folder, in which it can run.  |
 | `git`         | Runs git's commands.                                                 |
 """

@@ -1,7 +1,8 @@
-"""Putting a revision's files in a temporary folder, with what the revision needs from the working tree to run.
+"""Putting a revision's files in a temporary folder, with the untracked files that it needs, such as `.env`.
 
-The folder is a repository of its own that borrows the objects of the user's. `git worktree` would write to the user's
-`.git`, and `git archive` would leave out submodules and the files marked `export-ignore`.
+The folder is a separate git repository, which reads its objects from the user's repository. The alternatives do not
+work: `git worktree` would write to the user's `.git`, and `git archive` would leave out submodules and the files marked
+`export-ignore`.
 """
 
 import os
@@ -47,7 +48,10 @@ class Checkout:
         return self.root != self.tree
 
     def counterpart(self, path: str | Path) -> Path:
-        """Return where this checkout has what the working tree has at `path`. Any other path stays as it is."""
+        """Translate a `path` in the user's working tree to the same file's path in this checkout.
+
+        A path outside the working tree is only made absolute.
+        """
         absolute = Path(os.path.abspath(self.tree / self.folder.relative_to(self.root) / path))  # noqa: PTH100
         for each in (absolute, absolute.resolve()):
             if each.is_relative_to(self.tree):
@@ -68,16 +72,19 @@ class Checkout:
 def check_out(
     repository: Repository, commit: str, parent: Path, replaced: Mapping[str, str | bytes] | None = None
 ) -> Checkout:
-    """Put the files of `commit` in a new folder in `parent`. The working tree is copied only to replace files in it.
+    """Put the files of `commit` in a new folder in `parent`, and return that checkout.
+
+    For `WORKING_TREE` with nothing `replaced`, no copy is made, and the checkout is the working tree itself.
 
     Args:
         repository: The user's repository.
         commit: A commit's id, or `WORKING_TREE`.
         parent: An empty temporary folder.
-        replaced: By path, a file's new content, or the id of the commit whose version of that path to use.
+        replaced: The files to replace, by path. A value is either the new content as bytes, or the id of the commit to
+            take the file from.
 
     Raises:
-        CheckreinError: If the commit's files cannot be read, or it lacks the current folder.
+        CheckreinError: If the commit's files cannot be read, or the commit lacks the current folder.
     """
     tree = repository.root
     if commit == WORKING_TREE and not replaced:
@@ -186,7 +193,11 @@ def _share(tree: Path, root: Path, prefix: str = "") -> Iterator[str]:
 
 
 def _link_packages(source: Path, destination: Path, tree: Path, root: Path) -> None:
-    """Link each package of a `node_modules` folder. One that is the repository's own is linked to the checkout's."""
+    """Fill `destination` with a symbolic link to each package in the `node_modules` folder `source`.
+
+    If a package's source is in the repository, as in a monorepo, its link points into the checkout at `root`, and not
+    into the working tree.
+    """
     destination.mkdir()
     for package in source.iterdir():
         real = package.resolve()

@@ -67,7 +67,10 @@ def changed_files(root: Path) -> list[str]:
 
 
 def _repository_files(root: Path) -> tuple[dict[str, str], bool]:
-    """Return the id of each file's content by its path, and whether any file differs from the commit."""
+    """Return `(files, is_changed)` for the working tree at `root`.
+
+    `files` maps each path to git's hash of the file's content. `is_changed` says whether any file differs from HEAD.
+    """
     entries = (record.partition("\t") for record in git_records(root, "ls-tree", "-r", "HEAD"))
     files = {name: about.split()[2] for about, _, name in entries}
     changed = changed_files(root)
@@ -87,7 +90,7 @@ def _submodule_id(folder: Path) -> str:
 
 
 def _folder_files(folder: Path) -> dict[str, str] | None:
-    """Return the id of each code file's content by its path, or None if the folder is too large to search."""
+    """Map each code file's path to git's hash of its content. Return None if `folder` is too large to search."""
     files = {}
     for number, path in enumerate(_walk(folder)):
         if number == MAX_WALKED:

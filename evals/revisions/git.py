@@ -45,5 +45,5 @@ def git_bytes(folder: Path, *arguments: str) -> bytes:
 
 
 def git_records(folder: Path, command: str, *arguments: str) -> list[str]:
-    """Run a git command that lists paths, and return its records. A path may contain any character."""
+    """Run a git command with `-z`, and return its NUL-separated records. This is safe for any character in a path."""
     return [record for record in git(folder, command, "-z", *arguments).split("\0") if record]

@@ -9,7 +9,7 @@ from ...core.errors import CheckreinError
 from .code_record import changed_files
 from .git import GitError, git, git_bytes, git_records
 
-WORKING_TREE = "."  # stands where a commit's id does
+WORKING_TREE = "."  # used in place of a commit's id, to mean the files as they are on disk
 _DEEPEN = "This clone is shallow. Run `git fetch --unshallow`, or in GitHub Actions give the checkout `fetch-depth: 0`."
 
 
@@ -19,7 +19,7 @@ class Repository:
 
     Attributes:
         root: The top of its working tree.
-        folder: The folder in it from which the target is named.
+        folder: The folder in the working tree in which the target runs.
     """
 
     root: Path
@@ -60,9 +60,9 @@ class Repository:
             raise CheckreinError(f"The commits {one[:7]} and {other[:7]} have no common history. {advice}") from error
 
     def route(self, start: str, end: str) -> list[str]:
-        """Return the commits from `start` to `end`. Of each two neighbours, one is a parent of the other.
+        """Return a chain of commits from `start` to `end`, in which each commit is a parent or a child of the next.
 
-        If `start` is not an ancestor of `end`, the route first goes back to the commit at which their histories part.
+        If `start` is not an ancestor of `end`, the chain first goes back to their latest common ancestor.
         """
         if end == WORKING_TREE:
             return [*self.route(start, self.commit_of("HEAD")), end]
@@ -70,7 +70,10 @@ class Repository:
         return [*self._descendants(fork, start), fork, *reversed(self._descendants(fork, end))]
 
     def changed_files(self, old: str, new: str) -> list[str]:
-        """Return the paths of the files that differ between two neighbours on a route."""
+        """Return the paths of the files that differ between the commits `old` and `new`.
+
+        If `new` is `WORKING_TREE`, `old` is taken to be HEAD.
+        """
         if new == WORKING_TREE:
             return changed_files(self.root)
         return git_records(self.root, "diff-tree", "-r", "--name-only", "--no-renames", old, new)
@@ -85,7 +88,10 @@ class Repository:
         return None
 
     def _descendants(self, ancestor: str, commit: str) -> list[str]:
-        """Return `commit` and its ancestors that come after `ancestor`, latest first. A first parent is preferred."""
+        """Return the chain of commits from `commit` back to `ancestor`, without `ancestor` itself.
+
+        At a merge, the chain follows the first parent that leads to `ancestor`.
+        """
         lines = git(self.root, "rev-list", "--parents", "--ancestry-path", f"{ancestor}..{commit}", "--").splitlines()
         parents, chain = {line.split()[0]: line.split()[1:] for line in lines}, []
         while commit != ancestor:

@@ -10,7 +10,10 @@ from ..datasets.dataset import Case
 
 
 def announce_tools(program: ProgramTarget, stand_ins: Collection[str]) -> None:
-    """Say that the program's tools really run. Raise `CheckreinError` if `stand_ins` asks to replace any."""
+    """Warn that the program's tools really run in every trial.
+
+    Raise `CheckreinError` if there are `stand_ins`, because a program's tools cannot be replaced.
+    """
     if stand_ins:
         raise CheckreinError(
             f"{program.name} runs its own tools, so --stand-in cannot replace {', '.join(stand_ins)}. "

@@ -32,7 +32,7 @@ from .target import VersionSpec
 from .trial_runner import TrialRunner
 from .trial_writer import TRIALS_PER_WRITE, OpenRun
 
-RUNS_SEARCHED = 10  # the newest that match; each one is loaded whole
+RUNS_SEARCHED = 10  # only this many of the newest matching runs are searched, since each is loaded whole
 
 
 def check_reuse(runner: TrialRunner, has_earlier_baseline: bool) -> None:
@@ -53,9 +53,10 @@ def record_reuse_key(
     allow: Iterable[str],
     stand_ins: Mapping[str, object],
 ) -> None:
-    """Store a digest of the settings that can change the run's answers. `RunInfo.code` covers its files.
+    """Store the run's `reuse_key`: a digest of the settings that can change its answers.
 
-    A run that is resumed with other settings holds a mixture, so it loses its key.
+    The code's files are not in the key, because `RunInfo.code` covers them. A run that is resumed with other settings
+    mixes trials of both, so its key is removed and it is never reused.
     """
     tested = run.bound.prompt and run.bound.prompt.name
     labels = [
@@ -80,9 +81,10 @@ def record_reuse_key(
 
 
 def reuse_or_offer(runs: Sequence[OpenRun], runner: TrialRunner, reuse: bool) -> None:
-    """Fill in the first run's trials that earlier runs have already made. Without `reuse`, only say what that saves.
+    """Copy matching trials from earlier runs into the baseline, `runs[0]`, so that they need not run again.
 
-    The other `runs` are never a source, even if they match, because a trial would then be compared with itself.
+    If `reuse` is False, copy nothing, and only print what `--reuse` would save. Trials are never taken from the other
+    `runs`, even if they match, because a trial would then be compared with itself.
     """
     if _refusal(runner):
         return
@@ -117,7 +119,11 @@ def _asserts_latency(trial: Trial) -> bool:
 
 
 def _identity(code: object) -> object:
-    """Describe code that was given as an object. One program can build several such objects from the same files."""
+    """Return a fingerprint of a target, setup or stand-in, for the reuse key.
+
+    For an agent or a function, the digest of the source files is not enough, because the same files can build several
+    different ones.
+    """
     if isinstance(code, Agent):
         agents: list[Any] = [code, *code.agents_within()]
         tools = [tool for agent in agents for tool in agent.tools_for(Prompt(agent.name, "inline", "")).values()]
@@ -143,8 +149,9 @@ def _copies(
 ) -> dict[tuple[str, int], Trial]:
     """Return a copy of each trial of the run `source` that can take the place of one in `wanted`.
 
-    Repeats are matched by number, so one call never stands for two. A failed trial is reused too, because running only
-    the failures again would flatter the baseline. A trial whose trace was pruned is not, because its cost is unknown.
+    Trials are matched by case and repeat number, so no trial is used twice. A failed trial is reused too, because
+    running only the failures again would flatter the baseline. A trial whose trace was pruned is not reused, because
+    its cost is unknown.
     """
     try:
         [run] = stored_runs([source])
@@ -181,7 +188,10 @@ def _copy(trial: Trial, source: RunInfo, planned: Trial, scores: Sequence[str]) 
 
 
 def _store(run: OpenRun, found: Mapping[tuple[str, int], Trial], source: RunInfo) -> None:
-    """Store the copies in `run`, with what `source` learned from those trials about the scores and the requests."""
+    """Store the reused trials `found` in `run`.
+
+    Also copy what the run `source` recorded while they ran, such as each score's range and scorer.
+    """
     trials = [replace(trial, cost_usd=None, cost_notes=[]) for trial in found.values()]  # the trace gives the cost
     for start in range(0, len(trials), TRIALS_PER_WRITE):
         use(RunLog).add(run.info.name, trials[start : start + TRIALS_PER_WRITE])
@@ -209,7 +219,11 @@ def _saving(run: OpenRun, trials: list[Trial]) -> str:
 
 
 def _obstacle(info: RunInfo, alike: list[RunInfo], same_code: list[RunInfo], sources: list[RunInfo]) -> str:
-    """Say why no trial can be reused. The lists are the earlier runs that pass each further condition."""
+    """Return the reason why no trial can be reused for the run `info`.
+
+    `alike` holds the earlier runs with the same settings. `same_code` holds those of them that also have the same code,
+    and `sources` those that have the same scorers too.
+    """
     if not (info.code and info.code.digest and info.reuse_key):
         return "checkrein cannot tell whether its code or settings have changed. Name the target as file.py:name"
     if not alike:

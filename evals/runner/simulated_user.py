@@ -56,7 +56,10 @@ _MARKERS: dict[Ending, re.Pattern[str]] = {
 
 
 def check_goals(data: Dataset, user_model: str | Model | None) -> None:
-    """Raise `CheckreinError` if `user_model` would play no case. Point out goals that an input turns into metadata."""
+    """Raise `CheckreinError` if `user_model` is given but no case has a goal for a simulated user.
+
+    Also print a note if some cases have both a `goal` and an `input`, because no user is simulated for those.
+    """
     unplayed = sum(not case.goal and goal_option(case.metadata, GOAL) is not None for case in data)
     hint = "A simulated user plays a case that has a `goal` and no `input`. Put its first message in `opening`."
     if user_model and not any(case.goal for case in data):
@@ -86,10 +89,10 @@ class SimulatedUser:
 
 
 class SimulatedConversation:
-    """The user's side of one trial.
+    """The simulated user's side of the conversation in one trial.
 
-    Create it outside the trial's context. The user's calls then run in that outer context, where the prompt, model and
-    parameters under test do not apply.
+    Create it before entering the trial's context. The simulated user's model calls run in the context of its creation,
+    so the prompt, model and parameters under test do not apply to them.
     """
 
     def __init__(self, user: SimulatedUser, case: Case, run: str | None, number: int) -> None:
@@ -103,9 +106,10 @@ class SimulatedConversation:
         self.traces: list[Trace] = []
 
     async def messages(self, outputs: list[Any], limit: asyncio.Timeout) -> AsyncIterator[Any]:
-        """Yield the user's messages. Iterate within the trial's task, and append each answer to `outputs`.
+        """Yield the simulated user's messages.
 
-        `limit` is the trial's time limit, which is paused while the user's model writes.
+        The caller must iterate within the trial's task, and append the target's answer to `outputs` before taking the
+        next message. `limit` is the trial's time limit, which is paused while the simulated user's model writes.
         """
         task, most = active_task(), turn_limit(self._case.metadata) or self._user.max_turns
         assert task is not None
@@ -125,7 +129,10 @@ class SimulatedConversation:
             message = await self._reply_to(answer or _NO_ANSWER, trace_id, limit)
 
     def recorded_in(self, trial: Trial, outputs: list[Any]) -> Trial:
-        """Return the trial with the conversation that was held. If the user's model failed, the trial is missing."""
+        """Return a copy of `trial` that holds the conversation. `outputs` are the target's answers.
+
+        If the simulated user's model failed, the trial's outcome becomes "missing".
+        """
         answers = [*outputs, None]  # the target may have failed on the last message
         return dataclasses.replace(
             trial,
@@ -158,7 +165,10 @@ class SimulatedConversation:
         return None
 
     async def _ask(self, answer: str, trace_id: str) -> Result:
-        """Call the user's model. To that model, the target's answers are the user's messages."""
+        """Send the target's `answer` to the simulated user's model, and return the result.
+
+        The roles are swapped for that model: it sees the target's answers as "user" messages.
+        """
         case = self._case
         variables = {"goal": case.goal, "persona": to_text(goal_option(case.metadata, PERSONA) or "")}
         with observe("simulated_user", *self._labels, source=trace_id) as observation:

@@ -1,8 +1,9 @@
 """Stopping an evaluation once its verdicts or gates are settled, for `--until-decided`.
 
-The intervals of a stopped run hold for the first n cases of the shuffled order, whatever n is. They do not hold for the
-cases that happen to finish first, because slow cases often fail. So when a result looks settled, no new case starts,
-every case that has begun is finished, and the rule is checked again. If it is not settled then, the run goes on.
+The confidence intervals of a stopped run are valid for the first n cases of the shuffled order, whatever n is. They are
+not valid for the cases that happen to finish first, because slow cases often fail. So when a result looks settled, no
+new case starts, every case that has begun is finished, and the rule is checked again. If it is not settled then, the
+run goes on.
 """
 
 from collections import defaultdict
@@ -22,7 +23,7 @@ from ..scorers.scoring import finalize_scores
 from .trial_runner import Attempt, TrialJob
 from .trial_writer import OpenRun
 
-SUGGEST_FROM = 300  # cases; a smaller run would seldom stop much sooner
+SUGGEST_FROM = 300  # the fewest cases at which the option is suggested; a smaller run would seldom stop much sooner
 SUGGESTION = (
     "With --until-decided, the run stops once the result is clear. "
     "A change of 10 points in a pass rate typically takes about 200 cases."
@@ -102,7 +103,7 @@ class DecisionMonitor:
         return any(place < each.reached or not is_paused for each in self._served_by(job))
 
     def count(self, job: TrialJob, attempt: Attempt) -> None:
-        """Take in a finished trial."""
+        """Record that `job` has finished with `attempt`, and update the candidates' stopping tests."""
         self._waiting[job.run, job.case.id].discard(job)
         self._keep(job.run, _priced(attempt))
         reached = self._places[job.case.id] + 1
@@ -131,7 +132,7 @@ class DecisionMonitor:
         return [job for job in self._jobs if job in self._waiting[job.run, job.case.id] and self.is_wanted(job)]
 
     def _served_by(self, job: TrialJob) -> list[_CandidateProgress]:
-        """Return the undecided candidates that need `job`. All of them need a trial of the baseline."""
+        """Return the undecided candidates that need `job`. If it is a trial of the baseline, that is all of them."""
         is_baseline = self._baseline is not None and job.run == self._baseline.info.name
         return [each for name, each in self._open.items() if is_baseline or name == job.run]
 
@@ -145,7 +146,10 @@ class DecisionMonitor:
             self._example = [trial]
 
     def _test_finished_cases(self) -> None:
-        """Give each candidate's test the next cases of the order, up to the first that has not finished."""
+        """Add the newly finished cases to each candidate's stopping test.
+
+        Cases are added in their shuffled order, so an unfinished case holds back all that follow it.
+        """
         for each in self._open.values():
             each.test, tested = each.test or self._new_test(each.run), each.tested
             runs = [run for run in (self._baseline, each.run) if run]

@@ -16,7 +16,7 @@ _AGE_UNITS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1}
 
 
 def stopping_notes(sampling: Sampling, skipped: int, cases: int) -> list[str]:
-    """Say how many of the `cases` `--until-decided` skipped, and what that means for the figures."""
+    """Return a report's notes on `--until-decided`: how many cases ran, and how that affects the statistics."""
     if sampling == "fixed":
         return []
     if sampling == "complete" or not skipped:

@@ -44,7 +44,11 @@ _PLAIN_FORMATS = ("date", "uuid", "ipv4", "ipv6")
 
 @dataclass(frozen=True)
 class _AssertionResult:
-    """The result of an assertion or a set. `low` and `high` bound its score, and differ if a part is unknown."""
+    """The result of one assertion, or of an `assert-set`.
+
+    `holds` is None if the result is unknown. `low` and `high` are the lowest and highest possible score. They differ
+    only if some assertion's result is unknown.
+    """
 
     holds: bool | None
     low: float
@@ -70,9 +74,10 @@ def is_assertions(scorer: Scorer) -> bool:
 
 
 def checked_against(scorers: Sequence[Scorer], cases: Sequence[Case]) -> list[Scorer]:
-    """Return the scorers, with the judges that the cases' assertions use recorded as the setting of `assertions`.
+    """Check that the assertions of `cases` can be applied, and return the scorers to use.
 
-    Raise `CheckreinError` if an assertion could not be applied, so that no trial is paid for first.
+    An unusable schema or judge raises `CheckreinError` here, before any trial is paid for. In the result, the `setting`
+    of the scorer `assertions` names the judge models that the cases use. Other scorers are unchanged.
     """
     if not any(map(is_assertions, scorers)):
         return list(scorers)
@@ -116,7 +121,10 @@ class _Checker:
         return _AssertionResult(verdict, float(bool(holds)), float(holds is not False), [] if verdict else [reason])
 
     async def _holds(self, kind: str, assertion: Assertion) -> tuple[bool | None, str | None]:
-        """Return whether an assertion holds before any `not-`, or None if that is unknown, with what was found."""
+        """Apply an assertion, ignoring any `not-` prefix, and return `(holds, detail)`.
+
+        `holds` is None if the result is unknown. `detail` is what was measured, such as "12 words", or None.
+        """
         value, limit = assertion.get("value"), assertion.get("threshold", 0)
         text = "" if self.trial.output is None else to_text(self.trial.output)
         match kind:
@@ -153,7 +161,10 @@ class _Checker:
 
 
 def _combined(group: Assertion, members: list[_AssertionResult]) -> _AssertionResult:
-    """Return a set's result. With a threshold, its members' weighted mean must reach it. Otherwise all must hold."""
+    """Combine the results of an `assert-set`'s members into the set's result.
+
+    If the set has a `threshold`, the members' weighted mean score must reach it. Otherwise every member must hold.
+    """
     weights = [each.get("weight", 1) for each in group["assert"]]
     low, high = (
         sum(weight * getattr(member, end) for weight, member in zip(weights, members, strict=True))
@@ -185,7 +196,10 @@ def _parsed(text: str) -> Any:
 
 
 def _objects_in(text: str) -> Iterator[Any]:
-    """Yield the outermost objects in a text. As in promptfoo, one may be YAML, or lack its closing braces."""
+    """Yield each outermost `{...}` object in `text`, parsed.
+
+    As in promptfoo, an object may be written as YAML, or may lack its closing braces.
+    """
     ends, opened, after = {}, [], 0
     for brace in re.finditer("[{}]", text):
         if brace[0] == "{":
@@ -205,7 +219,10 @@ def _objects_in(text: str) -> Iterator[Any]:
 
 
 def _any_valid(values: list[Any], schema: Any) -> tuple[bool, str | None]:
-    """Return whether one of the JSON values fits the schema, if there is a schema, and otherwise why none does."""
+    """Return `(True, None)` if any of the JSON `values` fits `schema`, and otherwise `(False, reason)`.
+
+    With no schema, any value fits.
+    """
     faults = [next(_validator(to_json(schema)).iter_errors(value), None) if schema else None for value in values]
     if None in faults:
         return True, None

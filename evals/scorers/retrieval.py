@@ -1,4 +1,4 @@
-"""The scorers of retrieval: whether a task's searches found the case's expected documents, and how high."""
+"""Scorers of retrieval: whether a task's searches found the case's expected documents, and at which ranks."""
 
 import math
 import re
@@ -18,7 +18,10 @@ _MAX_LISTED = 5  # documents in a reason
 
 
 def recall(top: str | None = None) -> Scorer:
-    """Score the share of the expected documents that were retrieved, within the first `top` of a search if given."""
+    """Score the share of the expected documents that were retrieved.
+
+    With `top`, only the first `top` results of each search count.
+    """
     return _scorer("recall", top, lambda ranks, wanted, _: len(ranks) / wanted)
 
 
@@ -41,7 +44,11 @@ def _normalized_gain(ranks: list[int], wanted: int, top: float) -> float:
 
 
 def _scorer(name: str, setting: str | None, measure: Callable[[list[int], int, float], float]) -> Scorer:
-    """Return a scorer that calls `measure` with the sorted ranks found, the number expected, and the last rank."""
+    """Build a retrieval scorer whose score is `measure(ranks, expected, top)`.
+
+    `ranks` holds the sorted ranks at which expected documents were found, and `expected` is the number of expected
+    documents. `top` is the last rank that counts: `setting` as a number, or infinity if `setting` is None.
+    """
     if setting is not None and not (setting.isdecimal() and len(setting) < 10 and int(setting)):
         raise CheckreinError(f"The scorer {name} takes a number of documents, and has {setting!r}. Write {name}=5.")
     top = int(setting) if setting else math.inf
@@ -88,7 +95,7 @@ class ExpectedDocument:
 
     @property
     def needs(self) -> str:
-        """What a retrieved document must have recorded, to be compared with this one."""
+        """The fields that a retrieved document needs for `matches` to decide, as text such as "id or source"."""
         return "id or source" if isinstance(self.given, str) else " or ".join(self.given)
 
     def matches(self, document: RetrievedDocument) -> bool | None:

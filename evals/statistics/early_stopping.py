@@ -1,8 +1,8 @@
 """Estimates that stay valid when the results themselves decided how many cases were run.
 
-The error rate is split in two. One half goes to a confidence sequence, which holds after every case at once, and so
-wherever the run stops. The other half goes to the fixed-size method, which applies only once every case has run. A run
-can therefore stop, continue and be read again any number of times, within one error rate.
+The allowed error rate is split in two. One half goes to a confidence sequence, which is an interval that is valid
+wherever the run stops. The other half goes to the usual fixed-size interval, which applies only once every case has
+run. A run can therefore stop, continue and be read again any number of times, within one error rate.
 """
 
 import math
@@ -27,7 +27,11 @@ _STAKES = np.array(STAKES)[:, None]
 
 
 def estimate_for(sampling: Sampling, at_level: Callable[[float], Estimate], alpha: float = ALPHA) -> Estimate:
-    """Return the estimate `at_level`, at the share of `alpha` that it may use. The p-value is scaled to match."""
+    """Call `at_level` with the error rate that a run may use, and return its estimate.
+
+    A run of fixed size uses all of `alpha`. A run that could stop early uses only `SHARE_OF_ERROR` of it. Its p-value
+    is divided by that share, so that it can still be compared with `alpha`.
+    """
     if sampling == "fixed":
         return at_level(alpha)
     found = at_level(alpha * SHARE_OF_ERROR)
@@ -35,14 +39,18 @@ def estimate_for(sampling: Sampling, at_level: Callable[[float], Estimate], alph
 
 
 def evidence_to_stop(candidates: int) -> float:
-    """Return the e-value at which `betting_mean` excludes a value at one end, for one of several candidates."""
+    """Return the e-value that a one-sided test must reach before a run can stop early.
+
+    The threshold rises with the number of `candidates`, because they share the error rate.
+    """
     return 2 * candidates / (ALPHA * SHARE_OF_ERROR)
 
 
 def betting_mean(values: ArrayLike, limits: tuple[float, float], alpha: float = ALPHA) -> Estimate:
-    """Estimate the mean of values within `limits`, by the confidence sequence of `EProcess`.
+    """Estimate the mean of `values`, with an interval from the confidence sequence of `EProcess`.
 
-    It assumes nothing else about their distribution. The p-value is against the middle of `limits`.
+    The only assumption about their distribution is that they lie within `limits`. The p-value tests whether the mean
+    differs from the midpoint of `limits`.
     """
     middle, radius = (limits[0] + limits[1]) / 2, (limits[1] - limits[0]) / 2
     sample = np.asarray(values, dtype=float)
@@ -63,7 +71,9 @@ def betting_mean(values: ArrayLike, limits: tuple[float, float], alpha: float = 
 
 
 def t_sequence(fixed: Estimate, n: int, alpha: float = ALPHA, *, is_ratio: bool = False) -> Estimate:
-    """Widen a t interval on `n` values, whose level is `alpha`, into a confidence sequence of that level.
+    """Widen the t interval `fixed` into a confidence sequence, which stays valid wherever the run stops.
+
+    `fixed` was computed from `n` values with the error rate `alpha`, and the result has the same error rate.
 
     The e-value is the t statistic's likelihood ratio, averaged over a normal prior on the effect size. Like the t-test,
     it is exact for normal values and approximate for others. With very few values the interval is unbounded.

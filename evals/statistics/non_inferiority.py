@@ -23,9 +23,9 @@ OVERSHOOT = 1.25  # the wealth moves in steps, so it passes a threshold by about
 def predict_losses(loss: Floats, earlier_total: Floats, earlier_tasks: Floats) -> Floats:
     """Predict each unit's loss from the units before it, and from the unit's own earlier tasks.
 
-    `earlier_total` is the sum of the losses of a unit's `earlier_tasks`. They must have been known before the unit was
-    assigned to its arm. Their weight is a regression slope over the units before, so it falls to 0 if a user's past
-    says nothing about the future.
+    For each unit, `earlier_tasks` is the number of its earlier tasks, and `earlier_total` is the sum of their losses.
+    Those losses must have been known before the unit was assigned to its arm. The weight of a unit's own past is a
+    regression slope, fitted on the preceding units. It falls to 0 if a user's past says nothing about the future.
     """
     before = _sum_before(loss)
     recent = before - np.concatenate([np.zeros(RECENT_UNITS), before])[: len(loss)]
@@ -52,10 +52,10 @@ class NonInferiorityTest:
         self._outlier = np.sqrt(np.cumsum(squares * squares) / np.cumsum(squares))
 
     def evidence(self, margin: float) -> Floats:
-        """Return the evidence for `margin` as it stood after each unit.
+        """Return, after each unit, the evidence that the canary is worse than the control by less than `margin`.
 
-        It never exceeds the e-process's highest value so far. So if the canary is worse by `margin` or more, the chance
-        that the evidence ever reaches 1/alpha is at most alpha.
+        The evidence never exceeds the e-process's highest value so far. So if the canary is worse by `margin` or more,
+        the chance that the evidence ever reaches 1/alpha is at most alpha.
         """
         gain = self._chance * (1 - self._chance) * margin - (self._canary - self._chance) * self._residual
         stakes = _best_stake(margin, self._chance, self._variance[:-1], self._outlier[:-1])
@@ -77,9 +77,10 @@ class NonInferiorityTest:
 
 
 def chance_to_gain(factor: float, growth: Floats) -> Floats:
-    """Estimate the chance that the evidence has risen by `factor` once its logarithm should have risen by `growth`.
+    """Estimate the probability that a test's evidence gets multiplied by at least `factor` within some period.
 
-    At the best stake, the logarithm is about a Brownian motion whose variance is twice its drift.
+    `growth` is the expected rise in the evidence's logarithm over that period. With the best bet, the logarithm is
+    approximately a Brownian motion whose variance is twice its drift.
     """
     goal, drift = math.log(factor * OVERSHOOT), np.maximum(growth, 1e-12)
     deviation = np.sqrt(2 * drift)
@@ -88,10 +89,11 @@ def chance_to_gain(factor: float, growth: Floats) -> Floats:
 
 
 def _best_stake(margin: float, chance: Floats, variance: Floats, outlier: Floats) -> Floats:
-    """Return the stake at which the wealth grows fastest if the arms are equal.
+    """Return the size of bet that makes the evidence grow fastest if the two arms are equally good.
 
-    The formula is exact for a residual that has this `variance`, and is either 0 or `outlier`. The stake must not
-    depend on the unit's own prediction, or a canary that harms only some users could be tested mostly on the others.
+    The formula is exact if the residual (loss minus prediction) has this `variance`, and is either 0 or `outlier`. The
+    bet must not depend on the unit's own prediction. Otherwise a canary that harms only some users could be tested
+    mostly on the others.
     """
     spread = chance * (1 - chance)
     linear = variance + margin * outlier * np.abs(1 - 2 * chance)

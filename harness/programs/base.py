@@ -96,17 +96,20 @@ def program_requests(trace: Trace) -> list[TraceSpan]:
 
 
 def has_unknown_steps(trace: Trace) -> bool:
-    """Return whether `trace` is of a program, and has none of that program's spans or model calls."""
+    """Return whether `trace` ran a program target, but has no span or model call from inside that program."""
     requests = program_requests(trace)
     return bool(requests) and len(trace.spans) == 1 + len(requests)
 
 
 def has_ignored_prompt(trace: Trace) -> bool:
-    """Return whether `trace` shows that a program did not send its `prompt` to a model.
+    """Return whether `trace` shows that a program did not send the `prompt` that it was given to a model.
 
-    Every line must be in a recorded call, because a program with a prompt of its own may share most lines with this
-    one. A program's own spans may be truncated, so one line is enough there. Only words are compared, and a line that
-    the program may fill in is skipped. A trace without the messages of a model call shows nothing.
+    If checkrein's proxy recorded the model calls, every line of the prompt must appear in them. That is strict because
+    a program's own prompt may share most lines with the given one. If the calls come from the program's own spans, one
+    line is enough, because those spans may be truncated.
+
+    Only words are compared, and lines with a placeholder such as `{name}` are skipped. Return False if the trace has no
+    messages of model calls.
     """
     calls = trace.model_calls
     sent = _words(" ".join(message_text(message) for call in calls for message in call.input_messages))

@@ -49,16 +49,19 @@ class CommandTarget(ProgramTarget):
 
     @property
     def source(self) -> Path | None:
-        """The script that the command names, or else its program if that is the user's own build. None if unknown."""
+        """The file that holds the command's code, such as `agent.mjs` in `node agent.mjs`, or None if it is unknown.
+
+        If the command names no script, this is its executable, provided that the user built it.
+        """
         program = Path(self._arguments[0])
         is_installed = shutil.which(program.name) or any(map(_INSTALLED.fullmatch, program.parts))
         named = [*filter(_SCRIPT.fullmatch, self._arguments), *([] if is_installed else [program])]
         return next((path.resolve() for name in named if os.path.isfile(path := self.folder / name)), None)  # noqa: PTH113
 
     async def collect_late_spans(self, observation: Observation) -> None:
-        """Wait for nothing, since a command has sent its spans by the time it exits.
+        """Return without waiting, since a command has sent all its spans by the time it exits.
 
-        If the first trial that completes has no model call, say what the command must do to have its cost known.
+        If the first trial that completes has no model call, print a hint on how to get the command's calls recorded.
         """
         if not self._has_completed and (trace := observation.trace()) and trace.status == "completed":
             self._has_completed = True
@@ -88,7 +91,10 @@ class CommandTarget(ProgramTarget):
         return output.decode("utf-8-sig", errors="replace").rstrip("\r\n")
 
     def _environment(self, proxy_url: str, receiver_url: str) -> dict[str, str]:
-        """Return the command's environment. It lacks this process's OTLP settings, which name another endpoint."""
+        """Return the command's environment variables, which send its model calls and spans to the two given URLs.
+
+        This process's own OTLP settings are left out, because they are meant for another endpoint.
+        """
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_EXPORTER_OTLP_")}
         direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
         return {

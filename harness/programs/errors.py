@@ -20,7 +20,7 @@ class ProgramError(Exception):
         output: The program's stderr, or the body of its error reply.
 
     Attributes:
-        log: The end of `output`, without the values of this environment's keys.
+        log: The last lines of `output`. The values of secret environment variables, such as API keys, are removed.
     """
 
     def __init__(self, message: str, output: bytes = b"") -> None:

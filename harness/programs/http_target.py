@@ -39,7 +39,7 @@ from .loopback import mount
 from .span_receiver import deliver_to, receive_otlp
 
 HEADERS_VARIABLE = "CHECKREIN_TARGET_HEADERS"
-READ_SECONDS = 86_400  # the trial's time limit comes first
+READ_SECONDS = 86_400  # in effect no limit, because the trial's own time limit ends the request first
 POLL_SECONDS = 0.25
 _HIDDEN_QUERY = "?..."
 _UNTRACED_NS = 250_000_000  # the part of a request that the service's spans may leave uncovered
@@ -50,7 +50,7 @@ class TargetUnavailableError(ModelError):
 
 
 class HttpTarget(ProgramTarget):
-    """The target `http://...` or `https://...`. Its query may hold a secret, and so is not stored."""
+    """A target that is an `http://` or `https://` URL. The query string may hold a secret, so it is not stored."""
 
     kind = "http"
 
@@ -130,13 +130,17 @@ class HttpTarget(ProgramTarget):
 
     @functools.cached_property
     def _endpoint(self) -> str | None:
-        """The OTLP endpoint that the service can reach: this process's if it is on this machine, or else the server."""
+        """The OTLP endpoint to which the service should send its spans.
+
+        A service on this machine gets an endpoint in this process. Any other service gets the checkrein server's URL,
+        or None if no server is in use.
+        """
         if is_loopback(self._url):
             return mount(functools.partial(receive_otlp, self._accept))[0]
         return next(iter(current_backend().urls), None)
 
     def _accept(self, batch: DecodedBatch) -> None:
-        """Deliver the records that belong to a trial. A service may also serve other callers, whose are dropped."""
+        """Store the spans and scores in `batch` that belong to a trial. Drop those of the service's other callers."""
         by_trace: dict[str | None, DecodedBatch] = defaultdict(DecodedBatch)
         for span in batch.spans:
             by_trace[span.trace_id].spans.append(span)
@@ -221,10 +225,11 @@ def _stored_spans(trace_id: str) -> list[Span]:
 
 
 def _is_covered(request: Span, spans: Sequence[Span], has_new_batch: bool) -> bool:
-    """Return whether the service's `spans` of a request seem complete.
+    """Return whether the service seems to have sent all its `spans` for `request`.
 
-    They do if those directly under `request` last about as long as it did. They also do if `has_new_batch`, because an
-    export after the reply has every span that had ended by then. Only durations are compared, since clocks differ.
+    That is assumed if the direct children of `request` last about as long as the request did. Only durations are
+    compared, since the two clocks may differ. It is also assumed if there are such children and `has_new_batch` is
+    true. That flag means that spans arrived after the reply, and such an export has every span that had ended by then.
     """
     if not (children := [span for span in spans if span.parent_id == request.span_id]):
         return False

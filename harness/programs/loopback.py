@@ -1,7 +1,7 @@
-"""The loopback server that programs send their model calls and spans to. One serves the whole process.
+"""The loopback server to which programs send their model calls and spans. Each checkrein process has at most one.
 
-Each user of the server gets a random path. A request without such a path is refused before its body is read, so other
-users of the machine cannot use the server.
+Each request handler is mounted at a random, secret path. A request without such a path is refused before its body is
+read, so other users of the machine cannot use the server.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ class BadBodyError(ValueError):
 
 
 class LoopbackRequest(BaseHTTPRequestHandler):
-    """A request, with the methods that answer it. A route sees `path` without the secret part."""
+    """An HTTP request, with the methods that answer it. The secret prefix is removed from `path` for the handler."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True

@@ -89,8 +89,8 @@ class CommandProcess(asyncio.SubprocessProtocol):
 def _killed_afterwards(pid: int) -> Iterator[None]:
     """Kill the process group `pid` after the block, or when this process is killed during the block.
 
-    The group gets none of this process's signals. So a small shell waits for its stdin to close, and then kills the
-    group.
+    Signals to this process do not reach that group. So a small shell is started as a watchdog. Its stdin closes when
+    this process dies, and it then kills the group.
     """
     with contextlib.ExitStack() as stack:
         if sys.platform != "win32":

@@ -32,11 +32,14 @@ _PROVIDERS: tuple[tuple[str | None, tuple[str, ...]], ...] = (
 
 
 def provider_urls(folder: Path) -> dict[str, str]:
-    """Return the base URLs that the recorder stands in front of, by the environment variable that names each.
+    """Return the providers' real base URLs, by environment variable, such as OPENAI_BASE_URL.
+
+    The recorder forwards a command's model calls to these URLs.
 
     Raises:
-        CheckreinError: If a variable is not a URL, or only a `.env` file in `folder` sets it. Programs prefer the
-            environment to that file, so the recorder would send the key of that host to the default one.
+        CheckreinError: If a variable is not a URL, or is set only in a `.env` file in `folder`. In the second case, the
+            recorder's own value would override the file's, and the recorder would send the key for a custom host to the
+            provider's default host.
     """
     urls: dict[str, str] = {}
     in_files = _dotenv_variables(folder)
@@ -58,7 +61,7 @@ def provider_urls(folder: Path) -> dict[str, str]:
 
 
 def _dotenv_variables(folder: Path) -> dict[str, str]:
-    """Return the name of the `.env` file that sets each variable, for the usual such files in `folder`."""
+    """Map each variable that `.env` or `.env.local` in `folder` sets to the name of that file."""
     found = {}
     for path in (folder / ".env", folder / ".env.local"):
         for line in path.read_text("utf-8-sig", "replace").splitlines() if path.is_file() else ():
@@ -69,10 +72,11 @@ def _dotenv_variables(folder: Path) -> dict[str, str]:
 
 
 class ProviderProxy:
-    """The recorder of one run of a command. Create it in the task's context.
+    """The HTTP proxy that records the model calls of one execution of a command. Create it in the task's context.
 
     Args:
-        urls: The providers' base URLs, by variable. A request's path starts with its provider's variable.
+        urls: The providers' base URLs, by environment variable. A request's path starts with that variable's name, as
+            in `/OPENAI_BASE_URL/chat/completions`.
         is_offline: Whether to refuse the requests that are not model calls, instead of forwarding them.
         stop: Ends the command with an error that a handler raised. It is called on another thread.
     """

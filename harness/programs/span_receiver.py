@@ -62,9 +62,10 @@ def moved_under(batch: DecodedBatch, trace_id: str, parent_id: str) -> DecodedBa
 
 
 def _scope(span: Span) -> dict[str, object]:
-    """Return the span's scope, renamed if the command itself uses checkrein's SDK.
+    """Return the span's OpenTelemetry scope, renamed if it is one of checkrein's own.
 
-    Under checkrein's own names, a model call would count beside the recorder's span of the same call.
+    That happens if the command itself uses checkrein's SDK. Without the new name, a model call would count twice: once
+    from the command's span, and once from the span of checkrein's proxy.
     """
     name = span.scope.get("name")
     return span.scope | {"name": f"{name}.in_command"} if name in (names.SCOPE, names.RECORDER) else span.scope

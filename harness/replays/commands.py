@@ -1,4 +1,4 @@
-"""Replaying a `cmd:` target. Its model calls reach the playback through the recorder, but its tools really run."""
+"""Replaying a `cmd:` target. A proxy answers its model calls from the recording, but its tools really run."""
 
 import asyncio
 import copy

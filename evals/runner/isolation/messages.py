@@ -1,6 +1,7 @@
-"""What the evaluation's process and a trial process say to each other, and the pipe that carries it.
+"""The messages between the evaluation's process and a trial process, and the pipe that carries them.
 
-Each message has the number of its exchange: a request and its reply, or all the messages of one trial.
+An *exchange* is either one request with its reply, or all the messages of one trial. Each message carries the number of
+its exchange. A trial's messages come in this order:
 
     evaluation:     Begin         Go             UserSaid                        End
     trial process:        Ready      UserWanted           ...  Answered              Ready
@@ -48,7 +49,7 @@ class Bind:
 
 @dataclass(frozen=True)
 class Bound:
-    """What the evaluation needs to know of a `BoundTarget`."""
+    """The reply to a `Bind`: the fields of the trial process's `BoundTarget` that the evaluation needs."""
 
     name: str
     is_agent: bool
@@ -59,7 +60,7 @@ class Bound:
 
 @dataclass(frozen=True)
 class Begin:
-    """Run a trial's setup. `bind` has the trial's one case."""
+    """A request to start a trial by running its setup. `bind.cases` holds only that trial's case."""
 
     bind: Bind
     run: str | None
@@ -68,7 +69,7 @@ class Begin:
 
 @dataclass(frozen=True)
 class Ready:
-    """The setup has run, or has been cleaned up."""
+    """The reply to a `Begin` once the trial's setup has run, and to an `End` once the setup has cleaned up."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ class Inspect:
 
 @dataclass(frozen=True)
 class Raised:
-    """An exception, in place of any reply."""
+    """The reply that is sent in place of the usual one when handling a message raised an exception."""
 
     kind: str  # the names of a `CheckreinError`'s classes, or the name of any other exception
     text: str

@@ -27,13 +27,15 @@ EXIT_SECONDS = 4
 
 @dataclass(frozen=True)
 class Died:
-    """What every open exchange receives when the process ends."""
+    """The message that every unfinished request and trial receives when the trial process ends."""
 
     reason: str
 
 
 class TrialProcess:
-    """One trial process. It has a session of its own, so that Ctrl-C lets its running trials finish.
+    """A child process that runs the trials of one revision.
+
+    It runs in its own operating-system session, so Ctrl-C does not reach it, and its running trials can finish.
 
     Attributes:
         death: Why the process ended, or None while it runs.
@@ -65,7 +67,10 @@ class TrialProcess:
             thread.start()
 
     def open(self, receive: Callable[[Any], None]) -> int:
-        """Start an exchange, and return its number. Another thread passes its messages and spans to `receive`."""
+        """Start an exchange, which is the messages of one request or one trial, and return its number for `send`.
+
+        A background thread calls `receive` with each message and span that arrives for the exchange.
+        """
         with self._lock:
             self._receivers[exchange := next(self._numbers)] = receive
             if self.death:
@@ -134,7 +139,10 @@ class TrialProcess:
                 receive(Died(self.death))
 
     def _end_children(self) -> None:
-        """End what the process leaves behind. A forked child would keep the pipe open, and so hide the death."""
+        """Wait until the trial process exits, and then kill the processes that it started.
+
+        A surviving child could keep the pipe open, and the reader would then never notice the exit.
+        """
         self._process.wait()
         self._kill_group()
 

@@ -32,7 +32,10 @@ class ProcessDiedError(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class RemoteTarget(BoundTarget):
-    """A target that is bound in a trial process. Its `deps` is always a `RemoteTrial`."""
+    """The evaluation's proxy for a `BoundTarget` that lives in a trial process.
+
+    The `deps` argument of `answer` is not the user's value, but the `RemoteTrial` that talks to that process.
+    """
 
     request: m.Bind | None = None
 
@@ -51,7 +54,7 @@ class RemoteTarget(BoundTarget):
 
 
 class RemoteTrial:
-    """The exchange of messages for one trial.
+    """Drives one trial in a trial process, by sending it messages and awaiting the replies.
 
     Attributes:
         latency_ms: How long the target took, as its own process measured it.
@@ -102,7 +105,10 @@ class RemoteTrial:
         return self._take(reply, outputs)
 
     def deps(self) -> Any:
-        """Return the trial's `deps` for the scorers. This blocks, as does each use of a value that was not copied."""
+        """Fetch the trial's `deps` from the trial process, for the scorers. This call blocks.
+
+        A value that cannot be copied is returned as a `DepsProxy`, and each use of that proxy blocks too.
+        """
         return unpack_object(self._call(0, None, (), {}), self._call)
 
     async def _stop(self, outputs: list[Any]) -> None:
@@ -156,7 +162,7 @@ class RemoteTrial:
 
 
 def only_in_trial_process(*arguments: Any) -> Any:
-    """Take the place of a target's function, which only the trial process has."""
+    """Raise `AssertionError`. This is a placeholder for a target's function that only the trial process imports."""
     raise AssertionError("this target runs in a trial process")
 
 
@@ -166,7 +172,11 @@ def portable_case(case: Case) -> Case:
 
 
 async def _next_message(user: AsyncIterator[Any], trace_id: int) -> Any:
-    """Return the simulated user's next message, or None. The user reads the trial's trace id from the active task."""
+    """Return the simulated user's next message, or None if the conversation is over.
+
+    The simulated user reads the trial's trace id from the active task. The real task is in the trial process, so a
+    placeholder task with `trace_id` is active during the call.
+    """
     span = trace.NonRecordingSpan(trace.SpanContext(trace_id, 1, is_remote=True))
     token = context.attach(ActiveTask(span, current_backend(), {names.PURPOSE: "eval"}).in_context(context.Context()))
     try:

@@ -1,4 +1,4 @@
-"""One revision of the target: its checkout, its process, and whose turn it is to run there."""
+"""`Revision`: one checkout of the target's code, the process that runs it, and the rules for when a trial may start."""
 
 import asyncio
 import dataclasses
@@ -32,7 +32,7 @@ _SCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".sh", ".jar", "
 
 @dataclasses.dataclass(eq=False)
 class TrialSlot:
-    """One trial's stay in a revision."""
+    """One trial's permission to run in a revision. `had_company` says whether another trial overlapped with it."""
 
     is_warm_up: bool  # it is the first trial since the revision started
     is_alone: bool  # no other trial may start
@@ -40,12 +40,14 @@ class TrialSlot:
 
 
 class Revision:
-    """The target as one checkout has it. A Python target runs in a trial process, and a command in the folder.
+    """Runs the target from one checkout.
+
+    A Python target runs in a trial process. A `cmd:` target is started in the checkout's folder.
 
     Args:
         name: How messages refer to the revision.
-        checkout: Its files.
-        load: The target, setup and stand-ins, as the working tree names them.
+        checkout: The revision's files.
+        load: The names of the target, setup and stand-ins, with their paths in the working tree.
         python: The `--python` value, if any.
         variables: Environment variables to add.
 
@@ -106,10 +108,10 @@ class Revision:
 
     @asynccontextmanager
     async def slot(self, *, alone: bool) -> AsyncIterator[TrialSlot]:
-        """Wait until a trial may run, and start the process again if it has died.
+        """Wait until a trial may run, and restart the process if it has died. Run the trial inside the block.
 
-        The first trial of a process runs alone. It pays for whatever the target does once, such as a late import, so
-        that no other trial's latency includes that.
+        With `alone`, no other trial runs in this revision at the same time. A process's first trial always runs alone.
+        The target's one-time work, such as a late import, then slows down only that trial.
         """
         async with self._entrance:
             while self._slots and (alone or self._has_died or any(each.is_alone for each in self._slots)):
@@ -156,7 +158,7 @@ class Revision:
         return received
 
     def _own_ref(self, ref: str) -> str:
-        """Return `module:name` or `file.py:name`, with the file's path leading into this checkout."""
+        """Rewrite a `file.py:name` reference to point into this checkout. A `module:name` is returned unchanged."""
         location, _, name = ref.rpartition(":")
         if not location.endswith(".py") or not self.checkout.is_copy:
             return ref
@@ -164,7 +166,7 @@ class Revision:
         return ref if path == self.checkout.folder / location else f"{path}:{name}"
 
     def _path_variables(self) -> dict[str, str]:
-        """Return the variables that lead the target to this checkout's code, and to the user's workspace."""
+        """Return the environment variables that make the target use this checkout's code and the user's workspace."""
         installed = sys.prefix, sys.base_prefix
         added = [each for each in sys.path if each and not any(Path(each).is_relative_to(top) for top in installed)]
         own = [] if self.python or is_program(self._load.target) else map(self.checkout.counterpart, added)

@@ -1,4 +1,4 @@
-"""`IsolatedRunner`: runs each trial in the process, or the folder, of its revision."""
+"""`IsolatedRunner`, which runs each trial with the code of its revision, outside the evaluation's process."""
 
 import asyncio
 import dataclasses
@@ -102,7 +102,7 @@ class IsolatedRunner(TrialRunner):
                 "--rev and --python cannot choose the code behind an HTTP address. Give the agent as cmd:COMMAND, or "
                 "deploy each revision and evaluate its address."
             )
-        if named.program:  # its setup runs here, and the others' in their own process
+        if named.program:  # a command's setup runs in this process, and a Python target's in the trial process
             super().__init__(named, scorers, setup=setup, stand_ins=stand_ins, timeout=timeout, user_model=user_model)
             self._load = m.Load(named.spec, None, [], {})
         else:
@@ -198,16 +198,17 @@ class IsolatedRunner(TrialRunner):
     async def attempt(self, job: TrialJob) -> Attempt:
         """Run one trial. If its process died while other trials ran in it too, run the trial again alone.
 
-        Only a trial that is alone when the process dies has shown that it was the cause.
+        A trial is blamed for a crash only if it was the only one running in the process.
 
-        The trials of one case return together, so the trials of the next case start together. Otherwise a process that
-        fell behind by chance would collect more running trials, and stay slower because of them.
+        The call returns only when the other versions' running trials of the same case have ended too. All versions
+        therefore start their next case together. Otherwise a process that fell behind by chance would collect more
+        running trials, and stay slower because of them.
         """
         async with self._together((job.case.id, job.number)):
             attempt, is_in_doubt = await self._attempt(job, alone=False)
             if is_in_doubt:
                 again, _ = await self._attempt(job, alone=True)
-                attempt = dataclasses.replace(again, scoring=[*again.scoring, *attempt.traces])  # all count as paid
+                attempt = dataclasses.replace(again, scoring=[*again.scoring, *attempt.traces])  # keeps both costs
         return attempt
 
     async def enter_setup(self, job: TrialJob, stack: AsyncExitStack) -> Any:
@@ -224,7 +225,10 @@ class IsolatedRunner(TrialRunner):
         return None
 
     async def _attempt(self, job: TrialJob, *, alone: bool) -> tuple[Attempt, bool]:
-        """Return the attempt, and whether it was lost to a death that another trial may have caused."""
+        """Run the trial once, and return `(attempt, is_in_doubt)`.
+
+        `is_in_doubt` is True if the process died, and another trial that ran in it may have been the cause.
+        """
         _, revision = self.target.revisions[id(job.target)]
         async with revision.slot(alone=alone) as slot, self._together("warm-up") if slot.is_warm_up else nullcontext():
             _current_trial.set(remote := RemoteTrial(revision.process) if revision.process else None)
@@ -240,7 +244,7 @@ class IsolatedRunner(TrialRunner):
 
     @asynccontextmanager
     async def _together(self, group: Hashable) -> AsyncIterator[None]:
-        """After the block, wait until every other block of the same group that has begun has ended too."""
+        """Act as a barrier: on leaving the `with` block, wait until all who entered with the same `group` have left."""
         running = self._groups.setdefault(group, [])
         running.append(ended := asyncio.Event())
         try:

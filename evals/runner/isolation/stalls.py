@@ -1,7 +1,7 @@
 """Measuring how long a busy machine keeps this process waiting for a CPU.
 
-One of two processes may share its core with other work for seconds at a time. Its trials are then all slower, for a
-reason that has nothing to do with its code.
+When two revisions are compared, the process of one may share its core with other work for seconds at a time. That
+revision's trials are then all slower, for a reason that has nothing to do with its code.
 """
 
 from contextlib import suppress
@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 class StallTimer:
-    """Times the waits of this process's threads from the moment it is created. Only Linux reports them."""
+    """Measures how long this process's threads wait for a CPU, from the timer's creation. Works only on Linux."""
 
     def __init__(self) -> None:
         self._before = _waits()
@@ -21,7 +21,7 @@ class StallTimer:
 
 
 def _waits() -> dict[str, int]:
-    """Return the nanoseconds for which each thread has been ready to run without running."""
+    """Return, by thread id, the total nanoseconds that each thread has spent waiting for a CPU."""
     waits = {}
     with suppress(OSError):
         for thread in Path("/proc/self/task").iterdir():

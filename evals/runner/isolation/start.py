@@ -24,9 +24,9 @@ GREETING = b"\ncheckrein trial process\n"  # whatever came before it on stdout i
 
 
 class RevisionFinder:
-    """An import finder that takes a module from the checkout if another finder finds it in the working tree.
+    """An import finder that redirects imports from the user's working tree to a revision's checkout.
 
-    An editable install points at the working tree, through `sys.path` or through a finder of its own.
+    Changing `sys.path` is not enough, because an editable install may reach the working tree through its own finder.
     """
 
     def __init__(self, tree: Path, root: Path) -> None:

@@ -228,9 +228,10 @@ def serve(incoming: IO[bytes], outgoing: IO[bytes], tree: Path, root: Path) -> N
 
 
 def _use_working_tree_file(ref: str, tree: Path, root: Path) -> None:
-    """Give the checkout the working tree's version of the file that defines a setup or a stand-in.
+    """Copy the file that defines the setup or stand-in `ref` from the working tree into the checkout at `root`.
 
-    Such a file belongs to the test, as the dataset does. But one that the target has imported is the revision's code.
+    Such a file belongs to the test, as the dataset does, so every revision should use the same one. It is not copied if
+    the target has imported it, because it is then part of the revision's code.
     """
     location = ref.rpartition(":")[0]
     as_module = (Path(folder, *location.split(".")).with_suffix(".py") for folder in (str(Path.cwd()), *sys.path))

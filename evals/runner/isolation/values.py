@@ -1,7 +1,7 @@
 """How a target's answer and a trial's `deps` reach the scorers, which run in the evaluation's process.
 
-A value is copied if the scorers' process has already imported its classes. No module is imported for it, since the
-working tree's module may not be the one that made the value.
+A value is copied with pickle if the evaluation's process has already imported the value's classes. The user's modules
+are never imported just to unpickle a value, because the working tree's code may differ from the revision's.
 """
 
 import inspect
@@ -44,7 +44,10 @@ class _KnownClassUnpickler(pickle.Unpickler):
 
 
 class AnswerRecord(dict[str, Any]):
-    """An answer's fields as JSON, which can also be read as attributes, as those of the original object could."""
+    """A dict of an answer's fields that also allows attribute access, so a scorer can still write `output.city`.
+
+    It replaces an answer object that cannot be copied from the trial process.
+    """
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -53,7 +56,10 @@ class AnswerRecord(dict[str, Any]):
 
 
 class DepsProxy:
-    """An object that stays in the trial process, such as a database connection. Each use of it is a request."""
+    """A proxy for an object that stays in the trial process, such as a database connection.
+
+    Each operation on the proxy is sent to that process, and blocks until the reply arrives.
+    """
 
     def __init__(self, call: CallMethod, handle: int) -> None:
         self.__call, self.__handle = call, handle
@@ -90,7 +96,7 @@ class DepsProxy:
         return str(self.__use("str"))
 
     def __reduce__(self) -> tuple[type[Packed], tuple[None, str, int]]:
-        """Turn into a handle when passed as an argument."""
+        """Pickle the proxy as its object's number, so that the trial process can substitute the real object."""
         return Packed, (None, "", self.__handle)
 
     __hash__ = None  # type: ignore[assignment]
@@ -112,7 +118,10 @@ def pack_answer(answer: Any) -> str | Packed:
 
 
 def unpack_answer(packed: str | Packed) -> Any:
-    """Return a copy of the answer if it has the same content as the original, and otherwise its JSON value."""
+    """Rebuild an answer that a trial process sent.
+
+    Return the unpickled object if it gives the same JSON as the original did. Otherwise return that JSON, parsed.
+    """
     if isinstance(packed, str):
         return packed
     with suppress(Exception):
