@@ -37,6 +37,7 @@ LONG_TRACE = "f" * 32
 VIEWS = (
     {"page": "overview", "since": "24h"},
     {"page": "overview", "since": "30d"},
+    {"page": "problems", "since": "30d"},
     {"page": "traces"},
     {"page": "traces", "q": "order 4242"},
     {"page": "traces", "rows": "conversations"},

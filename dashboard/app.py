@@ -18,6 +18,8 @@ from .pages import (
     judge,
     label,
     overview,
+    problem,
+    problems,
     prompts,
     replay,
     review,
@@ -43,6 +45,8 @@ class Page:
 
 PAGES = {
     "overview": Page("Overview", overview.draw),
+    "problems": Page("Problems", problems.draw),
+    "problem": Page("Problem", problem.draw, under="problems"),
     "traces": Page("Traces", traces.draw),
     "trace": Page("Trace", trace.draw, under="traces"),
     "replay": Page("Replay", replay.draw, under="traces"),

@@ -14,7 +14,7 @@ from ..core.times import format_timestamp, parse_time_zone
 Value = str | int | Sequence[str] | None
 Parts = dict[str, Value]
 
-FILTERS = ("q", "since", "until", "run", "status", "where", "score", "failure")
+FILTERS = ("q", "since", "until", "run", "status", "where", "score", "failure", "problem")
 CARRIED = (*FILTERS, "baseline", "candidate")  # parameters that links keep from page to page
 
 
@@ -125,6 +125,12 @@ def between(start_ns: int, end_ns: int) -> Parts:
     """
     seconds = {"since": start_ns // 10**9, "until": -(-end_ns // 10**9)}
     return {name: datetime.fromtimestamp(second, zone()).isoformat() for name, second in seconds.items()}
+
+
+def exact_time(time_ns: int) -> str:
+    """Return a time to the microsecond, for the URL parameter `since` or `until`."""
+    seconds, microseconds = divmod(time_ns // 1000, 10**6)
+    return datetime.fromtimestamp(seconds, zone()).replace(microsecond=microseconds).isoformat()
 
 
 def _bind_widget(name: str, value: str, resets: Sequence[str]) -> Callable[[], None]:

@@ -1,6 +1,5 @@
-"""The Overview page: production's health, open alerts, rollouts and approvals, trends, and common failures."""
+"""The Overview page: production's health, open alerts, rollouts and approvals, top problems, and trends."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,20 +16,22 @@ from ...rollouts.alerts import Alert, Alerts
 from ...rollouts.report import headline
 from ...tracing.names import PRODUCTION
 from ...tracing.queries.cost_text import outdated_sentence
-from ...tracing.queries.records import Filter, Health, ScoreMean, TaskStats, TraceQuery
+from ...tracing.queries.records import Health, ScoreMean, TaskStats, TraceQuery
 from ...tracing.store import Store
 from .. import view
 from ..charts import BLUE, GREY, SKY, VERMILION, colour_of, plot
 from ..elements import badge, figures_cost, heading, link, page_header, tile, version, with_code
-from ..filters import ALL_TIME, PERIODS, condition, conditions_with, filter_bar
+from ..filters import ALL_TIME, PERIODS, condition
 from ..markup import Content, Html, show, tag
 from ..panels import welcome
+from ..panels.problem_table import NO_SCORE, bad_text, coverage, is_serious, problem_table, share
 from ..panels.trace_tables import failure_table
+from ..problem_search import ProblemSearch, failing_bound, search_problems
+from ..production import production_filter_bar, production_range
 
 QUESTION = "Is production healthy?"
-FAILURES_SHOWN, CHANGES_SHOWN = 5, 6
-_DEFAULT_PERIODS = {"24h": 1, "7d": 7, "30d": 30}  # in days
-_LIVE: dict[str, list[str | None]] = {"purpose": [PRODUCTION]}
+PROBLEMS_SHOWN, FAILURES_SHOWN, CHANGES_SHOWN = 3, 5, 6
+SEARCHED_TASKS = 2000
 SCORES_SHOWN, HEIGHT = 5, 170
 
 
@@ -51,51 +52,65 @@ class _Timeline:
 
 
 def draw() -> None:
-    live = use(Store).time_range(
-        Filter(since_ns=0, where=_LIVE)
-    )  # with a start, the period ends now, so future spans are left out
+    live = production_range()
     if not live and welcome.has_no_traces():
         return welcome.first_trace(QUESTION)
     top = st.container()
-    period = view.get("since") or (_default_period(*live) if live else ALL_TIME)
-    task_filter = filter_bar(period)
-    only_live = bool(live) and not task_filter.run and "purpose" not in task_filter.where
-    if only_live:
-        task_filter = replace(task_filter, where=task_filter.where | _LIVE)
-    scope: view.Parts = {"since": period, "where": conditions_with(*[condition("purpose", PRODUCTION)] * only_live)}
+    chosen = production_filter_bar(live)
+    task_filter, scope = chosen.filter, chosen.parts
     health = use(Store).health(task_filter)
-    if not only_live:  # evaluations run versions side by side, so no version replaces another
+    if not chosen.only_live:  # evaluations run versions side by side, so no version replaces another
         health = replace(health, changes=[])
     trends = clear_trends(health.now, health.before) if health.before else []
+    sentence, tone = _verdict(health, trends, chosen.period, bool(live), chosen.only_live)
+    alerts = use(Alerts).recent(only_open=True)
     with top:
-        sentence, tone = _verdict(health, trends, period, bool(live), only_live)
-        if alerts := use(Alerts).recent(only_open=True):
-            sentence = [f"{plural(len(alerts), 'alert')} {'is' if len(alerts) == 1 else 'are'} open. ", sentence]
-        show(page_header(QUESTION, sentence, "bad" if alerts else tone))
+        header = st.empty()
+        with header:
+            show(_header(alerts, None, sentence, tone))
         show(_open_items(alerts))
         if health.outdated_spans:
             show(tag("div.muted", outdated_sentence(health.outdated_spans)))
     if not health.now.tasks:
         return None
-    show(_tiles(health, trends, scope), _version_changes(health))
+    show(_tiles(health, trends, scope))
+    problems = st.container()
+    show(_version_changes(health))
     _draw_timelines(health, scope)
     failures = use(Store).failures(TraceQuery(task_filter, limit=FAILURES_SHOWN))
     if failures.total:
         everything = link(f"See all {failures.total:,}", view.to("traces", **scope, rows="failures"))
-        show(heading("What goes wrong most often?", everything), failure_table(failures.groups, scope))
+        show(heading("Which errors are most common?", everything), failure_table(failures.groups, scope))
+    if not view.get("problem"):
+        with problems:  # last, so that the rest of the page does not wait for the search
+            bad = None if task_filter.run else failing_bound(health.now)
+            found = search_problems(task_filter, health.now, SEARCHED_TASKS, bad)
+            show(_top_problems(found, scope))
+        with header:
+            show(_header(alerts, found, sentence, tone))
     return None
 
 
-def _default_period(first_ns: int, latest_ns: int) -> str:
-    """Return the time period to show by default, given the times of the first and the latest production task.
+def _header(alerts: list[Alert], found: ProblemSearch | None, verdict: Content, tone: str) -> Html:
+    """Return the top of the page, in which open alerts and problems come before the verdict on the period."""
+    alerting = alerts and f"{plural(len(alerts), 'alert')} {'is' if len(alerts) == 1 else 'are'} open. "
+    problems = None
+    if found and found.open:
+        largest = found.open[0]
+        which = "The largest affects" if found.open_total > 1 else "It affects"
+        tasks = "the latest tasks" if found.start_ns else "the tasks"
+        problems = f"Found {plural(found.open_total, 'problem')}. {which} {share(largest, found)} of {tasks}. "
+        tone = "bad" if is_serious(found) else tone
+    return page_header(QUESTION, [alerting or None, problems, verdict], "bad" if alerts else tone)
 
-    It is the shortest of "24h", "7d" and "30d" that includes the latest task. It is all time if none does, or if the
-    tasks span less than an hour.
-    """
-    if latest_ns - first_ns < 3600e9:  # in a chart of a whole day, an hour would be a single bar
-        return ALL_TIME
-    days_ago = (time.time_ns() - latest_ns) / 86_400e9
-    return next((period for period, days in _DEFAULT_PERIODS.items() if days_ago < days), ALL_TIME)
+
+def _top_problems(found: ProblemSearch, scope: view.Parts) -> Content:
+    everything = link("See all problems", view.to("problems", **scope))
+    bad = found.report.bad
+    same_search = scope | found.period | {"bad": bad_text(bad) if bad else NO_SCORE}
+    listing = problem_table(found.open[:PROBLEMS_SHOWN], found, scope, same_search) if found.open else None
+    nothing = None if found.open else "No open problem was found. "
+    return [heading("What goes wrong?", [nothing, coverage(found), " ", everything]), listing]
 
 
 def _verdict(health: Health, trends: list[Trend], period: str, has_live: bool, only_live: bool) -> tuple[Content, str]:
@@ -212,6 +227,7 @@ def _alert_item(alert: Alert) -> Html:
         "latency": view.to_unfiltered("traces", where=live, since="24h", order="slowest"),
         "spend": view.to_unfiltered("cost", where=agent, since="24h"),
         "silence": view.to_unfiltered("traces", where=live),
+        "problem": view.to_unfiltered("problem", id=alert.key.removeprefix("problem ")),
     }
     unsent = f" Its message was not delivered: {alert.fault}" if alert.delivery == "failed" else ""
     since = f"Since {view.format_time(alert.opened_ns)[:-3]}.{unsent}"

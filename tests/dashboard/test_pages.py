@@ -172,7 +172,7 @@ def test_the_overview_names_a_clear_rise_in_failures_and_leads_to_them():
         in page.text
     )
     assert "support@2 began" in page.text
-    assert "22 tasks match" in page.follow("KeyError").text
+    assert "22 tasks match" in page.follow("KeyError", nth=-1).text
     before, now = page.charts[0]["data"]
     assert (sum(before["y"]), sum(now["y"])) == (40, 60)
     assert "40 tasks match" in View(**parse_qs(now["customdata"][now["y"].index(40)][0][1:])).text

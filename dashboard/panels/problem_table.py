@@ -1,0 +1,94 @@
+"""The table of problems, and the phrases that the pages about problems share."""
+
+from ...core.display import count, dollars, plural
+from ...problems import Problem, Trend
+from ...tracing.queries.records import ScoreBound
+from .. import view
+from ..elements import badge, cost_badge, link, table
+from ..markup import Content, Html, tag
+from ..problem_search import ProblemSearch
+
+NO_SCORE = "none"  # the value of the URL parameter `bad` for a search without a score
+SERIOUS_SHARE = 0.05
+
+
+def problem_table(problems: list[Problem], found: ProblemSearch, scope: view.Parts, same_search: view.Parts) -> Html:
+    """Return a table of problems.
+
+    `scope` holds the URL parameters that select the page's tasks, and `same_search` those with which a problem's own
+    page finds that problem again.
+    """
+    rows = []
+    for problem in problems:
+        title = link(problem.title, view.to("problem", **same_search, id=problem.id), "top")
+        tasks = tasks_of(problem, found, scope)
+        rows.append(
+            [
+                tag("div.title", title, state_badge(problem)),
+                tag("span.nowrap", _spark(problem.trend), direction(problem.trend)),
+                share(problem, found),
+                link(count(problem.tasks), view.to("traces", **tasks)),
+                count(problem.users),
+                link(problem_cost(problem), view.to("cost", **tasks)),
+            ]
+        )
+    headers = ["Problem", "Trend", "Share", "Tasks", "Users", cost_title(found)]
+    return table(headers, rows, numbers=headers[2:])
+
+
+def tasks_of(problem: Problem, found: ProblemSearch, scope: view.Parts) -> view.Parts:
+    """Return the URL parameters that select the tasks that were counted for a problem."""
+    return scope | found.period | {"problem": problem.id}
+
+
+def bad_text(bound: ScoreBound) -> str:
+    """Return a condition on a score as the value of the URL parameter `bad`."""
+    return f"{bound.name}{bound.operator}{bound.value:.15g}"
+
+
+def share(problem: Problem, found: ProblemSearch) -> str:
+    part = problem.tasks / found.report.tasks
+    return f"{part:.0%}" if part >= 0.01 else "under 1%"
+
+
+def is_serious(found: ProblemSearch) -> bool:
+    """Return whether an open problem is large or rising, or has returned."""
+    large = SERIOUS_SHARE * found.report.tasks
+    return any(p.tasks >= large or p.trend.direction == "rising" or p.state == "returned" for p in found.open)
+
+
+def coverage(found: ProblemSearch) -> str:
+    """Say when the search ran, and whether it left out older tasks."""
+    read = found.report.tasks
+    tasks = f"the latest {read:,} of {plural(found.all_tasks, 'task')}" if found.start_ns else plural(read, "task")
+    return f"Searched {tasks} at {view.format_time(found.time_ns)[-8:]}."
+
+
+def cost_title(found: ProblemSearch) -> str:
+    return f"Cost ({', '.join(found.cost_marks)})" if found.cost_marks else "Cost"
+
+
+def problem_cost(problem: Problem) -> Content:
+    if problem.cost_usd is None:
+        return cost_badge("unpriced") if problem.unpriced_calls else "-"
+    unpriced = cost_badge("unpriced", f"+ {problem.unpriced_calls:,} unpriced") if problem.unpriced_calls else None
+    return [dollars(problem.cost_usd), unpriced]
+
+
+def state_badge(problem: Problem) -> Html | None:
+    return None if problem.state == "open" else badge(problem.state, "bad" if problem.state == "returned" else "")
+
+
+def direction(trend: Trend) -> Html:
+    return tag("span.error" if trend.direction == "rising" else "span", trend.direction)
+
+
+def shares(trend: Trend) -> list[float | None]:
+    """Return the problem's share of the tasks in each period, or None for a period with no task."""
+    return [own / whole if whole else None for own, whole in zip(trend.tasks, trend.all_tasks, strict=True)]
+
+
+def _spark(trend: Trend) -> Html:
+    heights = [part or 0 for part in shares(trend)]
+    bars = [tag("span", style=f"height:{height / max(heights):.0%}") for height in heights]
+    return tag("span.spark", bars, title="Its share of the tasks over time")
