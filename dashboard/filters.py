@@ -13,6 +13,7 @@ from ..tracing.queries.records import STATUSES, Filter, ScoreBound, parse_where
 from . import view
 from .elements import link
 from .markup import Html, show, tag
+from .problem_search import problem_trace_ids
 
 ALL_TIME = "all"
 PERIODS = {ALL_TIME: "All time", "1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
@@ -66,9 +67,9 @@ def _choose_period(label: str, default: str) -> str:
     return view.select(label, "since", PERIODS | own, default=default, resets=["until"])
 
 
-def _clock_text(given: str) -> str:
+def _clock_text(given: str, end_of_day: bool = False) -> str:
     try:
-        return view.format_time(parse_user_time(given, view.zone()))[5:-3]
+        return view.format_time(parse_user_time(given, view.zone(), end_of_day))[5:-3]
     except (CheckreinError, ValueError, OverflowError):  # `_in_period` reports the error
         return given
 
@@ -87,9 +88,9 @@ def _add() -> None:
 
 def _chips() -> list[Html]:
     chips = []
-    for name in ("until", "where", "score", "failure"):
+    for name in ("until", "where", "score", "failure", "problem"):
         for given in view.get_all(name):
-            texts = {"until": f"until {_clock_text(given)}", "where": given + "(none)" * given.endswith("=")}
+            texts = {"until": f"until {_clock_text(given, True)}", "where": given + "(none)" * given.endswith("=")}
             text = texts.get(name, f"{name} {given}")
             rest = [other for other in view.get_all(name) if other != given]
             chips.append(link(f"{shorten(text, 60)}  ✕", view.here(**{name: rest}, offset=None), "chip.current"))
@@ -106,7 +107,7 @@ def _in_period(since: str) -> Filter:
 
 
 def _from_view(since: str) -> Filter:
-    return replace(
+    wanted = replace(
         _in_period(since),
         where=parse_where(view.get_all("where")),
         run=view.get("run") or None,
@@ -115,3 +116,5 @@ def _from_view(since: str) -> Filter:
         text=view.get("q").strip() or None,
         failure=view.get("failure") or None,
     )
+    problem_id = view.get("problem")
+    return replace(wanted, trace_ids=problem_trace_ids(problem_id, wanted)) if problem_id else wanted

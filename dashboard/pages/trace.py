@@ -3,11 +3,8 @@
 It also has forms to score the trace, and to save it as a case in a dataset.
 """
 
-import re
-import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import plotly.graph_objects as go
@@ -17,8 +14,6 @@ from ...core.backend import use
 from ...core.display import count, duration, plural, shorten
 from ...core.errors import CheckreinError
 from ...core.jsontext import parse_or_keep, to_text
-from ...core.workspace import current_workspace
-from ...evals.datasets.from_traces import add_traces
 from ...tracing import names
 from ...tracing.queries.cost_text import format_trace_cost
 from ...tracing.scores import Score
@@ -31,6 +26,7 @@ from ..charts import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, plot
 from ..elements import badge, heading, link, page_header, pager, text_block, version
 from ..filters import condition
 from ..markup import Content, Html, show, tag
+from ..panels.dataset_files import DATASETS, add_cases, dataset_names
 from ..panels.documents import document_list, retrieved_documents
 from ..panels.transcript import sent_messages, step_badges, step_cost, tokens, trace_in_view, trace_tabs, transcript
 
@@ -41,9 +37,6 @@ _COLOURS = {"model": SKY, "tool": GREEN}
 MAX_BARS = 300
 MIN_BARS = 12  # so that two bars do not fill the chart
 _PARTS = {"system": PURPLE, "tools": ORANGE, "memory": GREEN, "history": SKY}
-DATASETS = "datasets"
-_DATASET_NAME = re.compile(r"(\w[\w-]{0,59})(\.jsonl|\.csv)?")
-_WRITING = threading.Lock()  # keeps two visitors from both adding the same case or header
 
 
 def draw() -> None:
@@ -322,8 +315,7 @@ def _draw_score_form(trace: Trace) -> None:
 
 def _draw_dataset_form(trace: Trace) -> None:
     show(heading("Add to a dataset", f"The task's input becomes a case, in the project's {DATASETS}/ folder."))
-    files = (current_workspace().project / DATASETS).glob("*.*")
-    known = sorted(file.name for file in files if _DATASET_NAME.fullmatch(file.name))
+    known = dataset_names()
     form = Form(f"dataset-{trace.trace_id}")
     with st.form(form.key, border=False):
         columns = st.columns([3.4, 4.7, 1.6], vertical_alignment="bottom")
@@ -347,30 +339,7 @@ def _save_score(trace: Trace, fields: Fields) -> ActionResult:
 
 
 def _add_case(trace: Trace, fields: Fields) -> ActionResult:
-    path = _dataset_path(fields["name"].strip())
-    with _WRITING:
-        cases = add_traces(path, [trace.trace_id], fields["keeps_output"])
+    cases, shown = add_cases(fields["name"], [trace.trace_id], fields["keeps_output"])
     if cases.without_input:
         raise CheckreinError("This trace has no recorded input, so it cannot be a case.")
-    shown = f"{DATASETS}/{path.name}"
     return ActionResult(f"Added this task to {shown}." if cases.added else f"{shown} has this task already.")
-
-
-def _dataset_path(name: str) -> Path:
-    """Return the path of a dataset. A visitor may only name a file in the datasets folder, never a path."""
-    folder = (current_workspace().project / DATASETS).resolve()
-    parts = _DATASET_NAME.fullmatch(name)
-    if not parts or (path := folder / (name if parts[2] else _with_extension(folder, name))).is_symlink():
-        raise CheckreinError(
-            f"{name!r} is not a file of the folder {DATASETS}. Give a name of letters, digits and dashes, "
-            "such as refunds.jsonl or refunds.csv."
-        )
-    return path
-
-
-def _with_extension(folder: Path, name: str) -> str:
-    """Return the file name for the dataset `name` in `folder`.
-
-    That is `NAME.csv` if only that file exists, and otherwise `NAME.jsonl`.
-    """
-    return next((file for file in (f"{name}.jsonl", f"{name}.csv") if (folder / file).exists()), f"{name}.jsonl")
