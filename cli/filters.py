@@ -55,7 +55,7 @@ ProblemFilter = Annotated[
 
 
 def with_named(where: list[str] | None, **named: str | None) -> list[str]:
-    """Return the values of `--where`, with one more for each option such as `--agent` that was given."""
+    """Return the values of `--where`, plus one for each shortcut option. `--agent bot` adds "agent=bot"."""
     return [*(where or ()), *(f"{key}={value}" for key, value in named.items() if value is not None)]
 
 

@@ -169,7 +169,10 @@ def _manager(proxy: str | None) -> urllib3.PoolManager:
 
 @functools.lru_cache(maxsize=8)
 def _shared_manager(proxy: str | None, _process: int) -> urllib3.PoolManager:
-    """Return a manager to keep. `_process` is part of the cache key, since a forked child needs its own connections."""
+    """Return the cached connection pool for `proxy`.
+
+    `_process` is the process id. It is part of the cache key, since a forked child needs its own connections.
+    """
     return _manager(proxy)
 
 

@@ -117,7 +117,10 @@ class RolloutStatus:
 
     @property
     def needs_check(self) -> bool:
-        """Whether a controller should check the rollout now. A watch gets new results only once in each window."""
+        """Whether a controller should check the rollout now.
+
+        A watch is checked less often, because it gets new results only once in each of its plan's windows.
+        """
         pause_ns = min(WATCH_PAUSE_SECONDS, self.plan.window_seconds / 4) * 1e9
         return self.rollout.mode != "watch" or not self.revision or time.time_ns() - self.latest.time_ns >= pause_ns
 

@@ -47,7 +47,10 @@ class Rollouts(Service):
         since_ns: int | None = None,
         by: str | None = None,
     ) -> RolloutStatus:
-        """Start a watch of two of an agent's releases, or give the running one the share of `plan`."""
+        """Start a watch of two of an agent's releases.
+
+        If the same watch is running already, only its share of traffic is updated, from `plan`.
+        """
         from .watch import start_watch
 
         return start_watch(self.workspace, agent, baseline, candidate, plan, since_ns, actor(by))

@@ -2,7 +2,7 @@
 
 Start at `analysis.blame`. `parts` splits a change of prompt into edits that can be reverted one by one, and `search`
 decides which to revert and tests the results. For two revisions, `commit_search` first finds the commit, and `commits`
-splits that into parts. `variants` runs the trials of both searches, and `findings` reports the result.
+splits that commit into edits. `variants` runs the trials of both searches, and `findings` reports the result.
 """
 
 import lazy_loader

@@ -150,7 +150,10 @@ def _blame_parts(
     max_trials: int,
     has_other_code: bool,
 ) -> Blame | None:
-    """Search among the parts of the versions' prompts. Return None if only the code differs."""
+    """Search for the edit to the prompt, model or parameters that made cases worse.
+
+    Return None if the two runs differ only in their code.
+    """
     runs = trials.comparison.baseline, trials.comparison.candidate
     diff = VersionDiff(*(_version(run, runner.target, models) for run in runs))
     if not diff.parts and has_other_code:
@@ -229,7 +232,11 @@ def _has_other_code(baseline: Run, candidate: Run) -> bool:
 
 
 def _has_only_other_code(baseline: Run, candidate: Run) -> bool:
-    """Return whether the runs have no difference in their prompts that the commits do not cover."""
+    """Return whether only the commits need to be searched, because there is no separate change of prompt.
+
+    That is so if a run has no usable record of its prompt. It is also so if both runs used `--rev` with the same
+    options, since any change of prompt then comes from a commit.
+    """
     specs, codes = zip(*((run.info.recipe, run.info.code) for run in (baseline, candidate)), strict=True)
     if not all(spec and spec.prompt and not spec.changed_requests for spec in specs):
         return True  # there are no prompts to search

@@ -122,7 +122,7 @@ class Blame(Reported):
 
     @property
     def _first_search(self) -> BlameSearch | CommitSearch:
-        """The search that reproduced the loss."""
+        """The search that began by running the worse cases again, to check that they still get worse."""
         return self.search
 
     def _row(self, part: Part) -> list[str]:

@@ -83,7 +83,11 @@ class BlameSearch:
         await self.narrow(*map(case_means, tried))
 
     async def narrow(self, old: dict[str, float], new: dict[str, float]) -> None:
-        """Find the edits, given each case's mean score in new trials with all edits reverted and with none."""
+        """Find the edits that made cases worse, and store the results on this object.
+
+        `old` has each case's mean score with all edits reverted, and `new` has it with none reverted. Both must come
+        from new trials.
+        """
         losses = score_gains(old, new)
         self.reproduced = sorted(losses, key=lambda case: -losses[case])
         if not self.reproduced:
@@ -155,12 +159,15 @@ class BlameSearch:
 
 
 def least_trials(parts: int) -> int:
-    """Return the smallest budget for a search among this many parts."""
+    """Return the fewest trials that a search needs, if the change has `parts` edits that can be reverted."""
     return 2 * (parts + 2 * MIN_PAIRS)
 
 
 def judge_suspects(tested: Sequence[tuple[list[Part], Scores, Scores]]) -> list[Suspect]:
-    """Test each set of edits, given its scores in pairs of new trials without the edits and with them."""
+    """Test whether each set of edits lowers the scores, and return a `Suspect` for each set.
+
+    Each item of `tested` is `(edits, scores without them, scores with them)`. The scores come from pairs of new trials.
+    """
     results = []
     for _, without, with_it in tested:
         both = (pair for case in without for pair in zip(without[case], with_it[case], strict=True))

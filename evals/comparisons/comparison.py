@@ -251,7 +251,11 @@ def compare_each(
 def compare_for_gate(
     baseline: Run, candidate: Run, score: str, margin: float | None, candidates: int, with_ratios: bool
 ) -> ComparisonResult:
-    """Compute only what a verdict or a gate reads, for one of several `candidates` whose results are not all known."""
+    """Compare two runs quickly, computing only what a verdict or a gate needs.
+
+    `candidates` is the number of candidates that are compared with this baseline, and the test is corrected for that
+    number. With `with_ratios`, cost and latency are compared too.
+    """
     from .verdicts import compute_metrics, cost_and_latency_samples, score_sample
 
     pairing = Pairing(baseline, candidate)

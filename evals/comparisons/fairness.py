@@ -33,7 +33,10 @@ def untested_change(run: RunInfo, other: RunInfo) -> str | None:
 
 
 def unlike_users(one: str | None, other: str | None) -> str | None:
-    """Return an error message if two runs' values of `RunInfo.simulated_user` name different users."""
+    """Return an error message if two runs had different simulated users, and otherwise None.
+
+    `one` and `other` are the runs' values of `RunInfo.simulated_user`.
+    """
     if not one or not other or one == other:
         return None
     return (

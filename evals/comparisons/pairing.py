@@ -36,8 +36,9 @@ class LeftOut:
 class Pairing:
     """The cases of two runs, matched by id.
 
-    A case whose content differs between the runs goes into `changed`, and not into `pairs`. A case that an early stop
-    left unrun goes into `skipped`. The cases that did run are a random sample, so those are not missing results.
+    A case whose content differs between the runs goes into `changed`, and not into `pairs`. A case that did not run
+    because of an early stop goes into `skipped`. Skipped cases do not count as missing results, because the cases that
+    did run are a random sample.
     """
 
     def __init__(self, baseline: Run, candidate: Run) -> None:
@@ -85,7 +86,10 @@ class Pairing:
 
 
 def joint_sampling(runs: Iterable[Run]) -> Sampling:
-    """Say how the number of shared cases came about. If any run could stop early, every interval must allow for it."""
+    """Return the `Sampling` for a comparison of `runs`, which selects the method for its confidence intervals.
+
+    It is "stopped" if any run stopped early, "complete" if any could have but none did, and otherwise "fixed".
+    """
     kinds = {run.sampling for run in runs}
     return "stopped" if "stopped" in kinds else "complete" if "complete" in kinds else "fixed"
 

@@ -204,9 +204,10 @@ def outcome_of(reason: GateReason) -> Outcome:
 
 
 def stalled_shares(baseline: Run, candidate: Run) -> tuple[float, float]:
-    """Return the share of each run's latency that a busy machine may have added to that run alone.
+    """Return `(baseline's, candidate's)` share of latency that may be due only to a busy machine.
 
-    That is how much longer the threads of its process waited for a CPU in a trial than the other's did.
+    The run whose trials waited longer for a CPU gets that extra wait, divided by its mean latency and capped at
+    `MAX_STALLED`. The other run gets 0.
     """
     timed = [[t for t in run.trials if t.stalled_ms is not None and not t.warm_up] for run in (baseline, candidate)]
     if not all(timed):

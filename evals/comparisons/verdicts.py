@@ -207,10 +207,10 @@ def score_sample(pairing: Pairing, name: str) -> PairedSample:
 
 
 def cost_and_latency_samples(pairing: Pairing) -> list[PairedSample]:
-    """Return the paired costs and the paired latencies, each only if either run recorded any.
+    """Return the paired costs and the paired latencies. Each is included only if at least one run recorded it.
 
-    A reused trial has no latency, and a warm-up's includes what a process does only once. So the latencies leave out
-    each case for which either run has only such trials.
+    A reused trial has no latency, and a warm-up trial's latency includes one-time work such as imports. So a case is
+    left out of the latencies if either run has only such trials for it.
     """
     trials = pairing.baseline.trials + pairing.candidate.trials
     samples = []

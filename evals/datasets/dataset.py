@@ -110,9 +110,10 @@ def load_dataset(source: Source | Dataset, mapping: Mapping[str, str] | None = N
 
 
 def _case_table(source: Source, mapping: Mapping[str, str]) -> Table:
-    """Read a table of inputs, or else promptfoo's tests, or else a table of goals.
+    """Read `source` as a table of cases.
 
-    The order matters, because a table of inputs may use the words `vars` and `goal` for something else.
+    Three forms are tried in order: a table with inputs, promptfoo's tests, and a table with goals for a simulated user.
+    The order matters, because a table with inputs may use the names `vars` and `goal` for something else.
     """
     with suppress(CheckreinError):  # the last line raises it again
         table = read_table(source, key_columns(KEYS, mapping))

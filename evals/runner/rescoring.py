@@ -219,7 +219,7 @@ async def _score_trials(run: str, scorers: list[Scorer], trials: list[Trial], li
 
 
 def case_of(trial: Trial) -> Case:
-    """Rebuild the case that a trial ran. What a simulated user said is not part of it."""
+    """Rebuild the case that a trial ran. The messages that a simulated user wrote are left out of the case."""
     turns = [] if trial.goal else [Turn(turn["input"], turn["expected"]) for turn in trial.turns]
     input = None if trial.goal else turns[0].input if turns else trial.input
     given = trial.expected, trial.variables, trial.user, trial.metadata

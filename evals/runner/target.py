@@ -209,7 +209,10 @@ class Target:
             self.name, self.spec = self.program.name, self.program.spec
 
     def code(self, version: VersionSpec, dataset: str, prompt: Prompt | None) -> RunCode:
-        """Describe the code that runs as `version`. `dataset` is the dataset's name, and `prompt` is under test."""
+        """Return a record of the code that runs as `version`, such as its commit and a digest of its files.
+
+        The digest leaves out the files of the dataset named `dataset` and of `prompt`, the prompt under test.
+        """
         defined = getattr(inspect.unwrap(self.target), "__code__", None) if callable(self.target) else None
         source = Path(defined.co_filename) if defined and not self.program else self.named_file()
         code = record_code(Path.cwd(), dataset=dataset, prompt=prompt.name if prompt else None, source=source)

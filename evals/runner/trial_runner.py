@@ -121,7 +121,7 @@ class TrialRunner:
 
     @functools.cached_property
     def simulated_user(self) -> SimulatedUser:
-        """The user of the cases that have a goal. Reading this raises `CheckreinError` if it has no usable model."""
+        """The simulated user for cases with a goal. Reading this raises `CheckreinError` if no usable model is set."""
         return SimulatedUser(self._user_model)
 
     async def attempt(self, job: TrialJob) -> Attempt:

@@ -79,7 +79,10 @@ class Run(Reported):
 
     @cached_property
     def sampling(self) -> Sampling:
-        """How the number of cases came about, which decides the method for every interval."""
+        """Whether the run "stopped" early, could have but is "complete", or had a "fixed" number of cases.
+
+        This selects the method for every confidence interval.
+        """
         if not self.info.until_decided:
             return "fixed"
         return "stopped" if self.info.stopped_early or any(t.error == NOT_RUN for t in self.trials) else "complete"
@@ -224,7 +227,7 @@ def _read_file(path: Path) -> Run:
 
 
 def _with_costs(runs: list[Run]) -> list[Run]:
-    """Return the runs with each trial's cost computed from its trace, and its simulated user's from theirs."""
+    """Return the runs with each trial's cost, and its simulated user's cost, computed from the stored traces."""
     if not any(trial.trace_id for run in runs for trial in run.trials):
         return runs
     from ...tracing.queries.records import CostQuery, Filter
@@ -251,7 +254,10 @@ def _with_costs(runs: list[Run]) -> list[Run]:
 
 
 def _summed(groups: list[CostGroup]) -> tuple[float | None, list[CostNote]]:
-    """Return the cost of some traces and its notes. If a call is unpriced, the cost is None, never a partial sum."""
+    """Return `(total cost, notes)` for `groups`. The notes are caveats such as "inexact".
+
+    If any call has no price, the total is None, and never a partial sum.
+    """
     applies: dict[CostNote, bool] = {
         "unpriced": any(group.unpriced_calls for group in groups),
         "inexact": any(group.inexact_calls for group in groups),

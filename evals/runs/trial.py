@@ -141,7 +141,7 @@ class RunCode:
 
     @property
     def label(self) -> str | None:
-        """The short commit id, and whether the tree was changed. None outside a repository."""
+        """A name for the code, such as "3f2a1bc" or "3f2a1bc with changes". None outside a repository."""
         return self.commit and self.commit[:7] + (" with changes" if self.changed else "")
 
     @property

@@ -54,7 +54,11 @@ class JudgedRequest:
 
     @classmethod
     def of_trial(cls, trial: Trial) -> "JudgedRequest":
-        """Build the request of a trial. With a simulated user, that is its goal, which every version shares."""
+        """Build what the judge is shown as the request of `trial`.
+
+        With a simulated user, the case's goal replaces the input. The user's messages differ between versions, but the
+        goal is the same.
+        """
         asked = f"The user's goal in this conversation: {trial.goal}" if trial.goal else trial.input
         return cls.of(asked, reference(trial.expected, [t["expected"] for t in trial.turns]), trial.variables)
 
@@ -92,9 +96,10 @@ class JudgedAnswer:
         return cls.of(trial.output, find_trace(trial.trace_id)).with_conversation(trial)
 
     def with_conversation(self, trial: Trial) -> "JudgedAnswer":
-        """Return the answer with the trial's conversation before its steps, unless the steps already hold all of it.
+        """Return a copy whose `steps` begin with the trial's conversation, so that the judge sees every turn.
 
-        They may not, because they come from the model calls, which a target may reword or not record at all.
+        Nothing is added if `steps` already holds the whole conversation. It may not, because `steps` comes from the
+        model calls, and a target may reword the user's messages or record no calls.
         """
         said = [
             f"{role}: {text_of(turn[key])}"
@@ -108,7 +113,11 @@ class JudgedAnswer:
         return replace(self, steps="\n".join(said) + calls * has_calls)
 
     def shown_for(self, rubric: Rubric | None, *, in_pair: bool = False) -> "JudgedAnswer":
-        """Return the part of the answer that is graded by `rubric`. Two answers in a pair never show instructions."""
+        """Return a copy with only what the judge should see for `rubric`.
+
+        A rubric that grades documents sees only the retrieved documents. The agent's instructions are included only if
+        the rubric reads them, and never `in_pair`, where two answers are compared.
+        """
         if rubric and rubric.grades_documents:
             return JudgedAnswer(self.documents or "")
         reads_instructions = rubric and rubric.reads_instructions and not in_pair
@@ -190,7 +199,7 @@ class Judge:
         self.identity = f"{self.model.provider}:{self.model.name} {to_json(grading.params)}"
 
     def lacks_documents(self, answer: JudgedAnswer) -> bool:
-        """Return whether the rubric grades documents, and those of `answer` are unknown. It then gets no grade."""
+        """Return whether `answer` cannot be graded, because the rubric grades retrieved documents and they are unknown."""
         return self.rubric.grades_documents and answer.documents is None
 
     async def grade(

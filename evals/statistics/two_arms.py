@@ -66,7 +66,11 @@ class TwoArmTest:
 
     @functools.cached_property
     def _terms(self) -> tuple[Floats, Floats, Floats]:
-        """The variance of each unit's arm and, for a tolerance of 0, its gain and the most that it could have lost."""
+        """Three arrays with a value for each unit: `(variance, gain, worst loss)`.
+
+        `variance` is that of the unit's random assignment to an arm. `gain` is what a bet of 1 that the canary is worse
+        won on the unit, and `worst loss` is the most that this bet could have lost. Both assume a tolerance of 0.
+        """
         centre = (0.5 + np.cumsum(self.loss) - self.loss) / np.arange(1, len(self.loss) + 1)
         gain = (self.canary - self.chance) * (self.loss - centre)
         return self.chance * (1 - self.chance), gain, np.maximum((1 - self.chance) * centre, self.chance * (1 - centre))

@@ -33,9 +33,9 @@ def placeholder_keys(recording: Recording) -> Iterator[None]:
 
 
 def unusable_keys(recording: Recording) -> dict[str, str]:
-    """Return a placeholder for every API key variable of the recording's providers, for a replayed command.
+    """Return environment variables that give a replayed command fake API keys for the recording's providers.
 
-    If the command goes around the recorder, the provider then refuses its call.
+    If the command bypasses checkrein's proxy, the provider then refuses the call.
     """
     return {name: _PLACEHOLDER for group in _key_variables(_provider_words(recording)) for name in group}
 

@@ -70,10 +70,11 @@ class ToolChecks:
         return sorted(name for name in tools - wrapped_names - self._allowed if not self._is_held_back(name))
 
     def _is_held_back(self, name: str) -> bool:
-        """Return whether the tool has a hook, and this agent's calls reach it.
+        """Return whether checkrein can stop the tool `name` from really running: it has a hook that this agent uses.
 
-        An agent's own loop may call a tool's function directly. So the recording must show that this very tool went
-        through the hook. A read needs no such proof when it is new, because it may run anyway.
+        An agent's own loop may call a tool's function directly, and so bypass the hook. The recording must therefore
+        show that this very tool went through the hook. A read tool that is not in the recording needs no such proof,
+        because it is allowed to run anyway.
         """
         if name in self._framework_tools:
             is_reached = True
@@ -85,14 +86,17 @@ class ToolChecks:
 
 
 class CommandToolChecks(ToolChecks):
-    """The checks for a `cmd:` target, none of whose tools can be held back."""
+    """The tool checks for replaying a `cmd:` target. checkrein cannot stop a command's tools from really running."""
 
     def __init__(self, recording: Recording, allowed: frozenset[str]) -> None:
         super().__init__(recording, allowed, frozenset())
         self._needed = command_tools(recording)
 
     def check_recording(self) -> None:
-        """Check every recorded tool. A command may also act without a tool, so it never runs with nothing allowed."""
+        """Raise `CheckreinError` unless `--allow` names every tool in the recording.
+
+        A command can have side effects without any tool, so an empty `--allow` is always refused.
+        """
         tools = [name for name in self._needed if name != ANY_COMMAND]
         if not self._allowed or not self._allowed.issuperset(tools):
             raise CheckreinError(

@@ -145,7 +145,10 @@ class CanaryRules:
         return None, self._describe_progress(check)
 
     def _awaited_for_ramp(self, check: RolloutCheck) -> str | None:
-        """Return what the next share waits for, worded to follow "The next share comes", or None if it may come."""
+        """Return what must happen before the canary's share of traffic may rise, or None if it may rise now.
+
+        The text completes the sentence "The next share comes ...", as in "after 5 more canary units".
+        """
         if self._plan.ramp_after is None:
             doubtful = [
                 guard.name

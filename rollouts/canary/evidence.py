@@ -78,7 +78,11 @@ class Evidence:
         return self._safety[guard.name, margin]
 
     def can_forecast(self, guard: CanaryGuard) -> bool:
-        """Return whether a forecast should include `guard`. Latency and cost have no values at a canary's start."""
+        """Return whether a forecast should include `guard`.
+
+        A guard on a score is always included. Any other guard is left out until some unit has a value for it, which
+        latency and cost do not at a canary's start.
+        """
         return guard.is_score or bool(self._measured(guard).any())
 
     def growth(self, guard: CanaryGuard, margin: float, chance: float) -> float:
@@ -91,7 +95,10 @@ class Evidence:
         return self._safety_test(guard).growth(margin, chance) * share_measured
 
     def why_unknown(self, guard: CanaryGuard, min_units: int = MAX_UNITS_WITHOUT_SCORE) -> str | None:
-        """Return why `guard` cannot be measured, or None if it can. A score is missed only after `min_units` units."""
+        """Return why `guard` cannot be measured, or None if it can.
+
+        A score that no unit has is reported only once there are `min_units` units.
+        """
         unknown = [unit.canary for unit in self._units if guard.name in unit.unknown_guards]
         for arm, arm_name in ((True, "candidate"), (False, "baseline")):
             if (count := unknown.count(arm)) > guard.max_unknown_share * (size := int((self._canary == arm).sum())):

@@ -130,9 +130,11 @@ def read_usage(span: Span, keys: tuple[str, ...], facts: dict[str, Any]) -> dict
 
 
 def _consistent_counts(attributes: Attributes, usual: list[tuple[str, str]]) -> Counts | None:
-    """Return the usual counts by column name, or None unless they are valid and agree with each other.
+    """Read a span's token counts by column name, as a fast path for `read_usage`.
 
-    Such counts need no correction and give no reason for an inexact cost, so `read_usage` can return them as they are.
+    `usual` holds the `(attribute, column)` pairs from `_usual_counts`. Return None if a count is invalid, or if the
+    counts contradict each other, such as more cached tokens than input tokens. Any counts that are returned need no
+    correction, and do not make the cost inexact.
     """
     counts = {}
     for key, count in usual:
@@ -191,9 +193,10 @@ def _traits(keys: tuple[str, ...], scope: str, provider: str | None, model: str 
 
 
 def _usual_counts(keys: list[str] | None) -> list[tuple[str, str]] | None:
-    """Return `(attribute, count)` for each of these usage fields, or None unless each gives a different usual count.
+    """Pair each usage attribute in `keys` with the count that it gives, as `(attribute, column)`.
 
-    If there are any fields, one of them must give the input.
+    Return None unless this is the simple, common case: each attribute gives a different one of `_USUAL_COUNTS`, and one
+    of them gives the input tokens. Empty `keys` give an empty list.
     """
     if not keys:
         return None if keys is None else []

@@ -63,9 +63,10 @@ def usage_fields(attributes: Attributes, keys: tuple[str, ...], is_model: bool) 
 
 
 def direct_usage_keys(keys: tuple[str, ...], is_model: bool) -> list[str] | None:
-    """Return the attributes that are usage fields themselves, or None if other attributes may hold or imply more.
+    """Return the attribute names in `keys` whose values are usage figures, such as a count of input tokens.
 
-    `keys` leaves out the attributes with content, so check those against `HOLDERS`.
+    Return None if those may not be all of the span's usage, for example because another attribute holds more as JSON.
+    `keys` does not include the attributes with message content, so the caller must check those against `HOLDERS`.
     """
     plain, objects, is_kept = _layout(keys, is_model)
     return None if objects or is_kept or any(mark in keys for mark, *_ in tables.IMPLIED_COUNTS) else plain

@@ -187,7 +187,11 @@ class PrivacyFilter:
         return fields, all(self._name(key) == key for key in free)
 
     def _screened_fields(self, keys: tuple[str, ...]) -> "ScreenedFields | None":
-        """Return the attributes that `screen` must search, or None if a name needs redacting or announces a secret."""
+        """Return which of the attribute names `keys` have values that `screen` must search for API keys.
+
+        Return None if the span needs full redaction. That is so if a name itself needs redacting, or if a name marks
+        its value as a secret.
+        """
         from .screen import ScreenedFields
 
         fields, are_names_kept = self._fields(keys)

@@ -251,9 +251,10 @@ class Redactor:
         return self._histories.get(trace_id, ("", ""))[0]
 
     def extend_clean_history(self, trace_id: str, earlier: str, text: str) -> bool:
-        """Return whether `earlier` is a trace's latest history, and needed no redaction. If so, `text` succeeds it.
+        """Remember `text` as the trace's latest input messages, if the previous ones needed no redaction.
 
-        The caller must have found that the messages that `text` adds to `earlier` need no redaction.
+        `earlier` must be the previous messages, as `last_history` returned them. The caller must have checked that the
+        messages that `text` adds to `earlier` need no redaction. Return whether `text` was remembered.
         """
         last, last_redacted = self._histories.get(trace_id, ("", ""))
         if is_clean := last is earlier and last_redacted is earlier:
@@ -379,7 +380,10 @@ def is_history(text: str) -> bool:
 
 
 def added_messages(earlier: str, text: str) -> str | None:
-    """Return the end of the JSON list `text`, after the messages of the list `earlier`, or None if it has others."""
+    """Return the part of `text` that follows the messages of `earlier`. Both are JSON lists of messages.
+
+    Return None unless `text` starts with exactly the messages of `earlier`, and then adds more.
+    """
     if earlier and (comma := _NEXT_OBJECT.match(text, len(earlier) - 1)) and text.startswith(earlier[:-1]):
         return text[comma.end() :]
     return None

@@ -83,7 +83,10 @@ def scan(segments: Sequence[Segment]) -> str:
 
 
 def scan_for_queries(segments: Sequence[Segment]) -> str:
-    """Return SQL like that of `scan`, without `filename`, that is faster for long queries on long-lived segments."""
+    """Return SQL, to follow FROM, that reads the rows of `segments`.
+
+    Unlike with `scan`, the rows have no `filename` column. This form is faster for long queries on long-lived segments.
+    """
     return scan_files(_intact_paths(segments), SCHEMA) if segments else "no_rows"
 
 

@@ -124,7 +124,7 @@ class Snapshot:
         return time.time_ns() + CLOCK_SKEW_NS
 
     def may_lack_is_task(self) -> bool:
-        """Return False if every top span has a value in `is_task`. Those that format 1 compacted have none."""
+        """Return whether some top span may have a null `is_task`, as in segments that were compacted in format 1."""
         return any(read_footer(segment.path).may_lack_is_task for segment in self._finalized)
 
     def rates(self) -> list[Rate]:
@@ -164,9 +164,10 @@ class Snapshot:
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
     def _span_views(self, finalized: Sequence[Segment], raw: Sequence[Segment], where: str) -> str:
-        """Return the statements that create `stored`, `facts` and `whole` over the rows that meet `where`.
+        """Return the SQL that creates the views `stored`, `facts` and `whole` over the rows that meet `where`.
 
-        A part that can have no rows is left out, because planning it takes about as long as reading a page of traces.
+        If there are no uncompacted spans, the SQL for them is left out. Merely planning that SQL takes about as long as
+        reading a page of traces.
         """
         facts, bulk = (", ".join(f'"{name}"' for name in schema.names) for schema in (FACTS, BULK))
         views = {

@@ -211,13 +211,16 @@ class Store(Service):
         return self._with_snapshot(lambda snapshot: outcomes(snapshot, trace_ids))
 
     def release_counts(self, query: ReleaseQuery) -> list[ReleaseCount]:
-        """Count an agent's tasks by release. It has no `@operation`, since a watch runs beside the store."""
+        """Count an agent's tasks by release, for a watch.
+
+        This is not an `@operation`, because a watch always runs where the store is, and never calls it remotely.
+        """
         from ..queries.releases import release_counts
 
         return self._with_snapshot(lambda snapshot: release_counts(snapshot, query))
 
     def release_tasks(self, query: ReleaseQuery, period_ns: int, limit: int) -> list[ReleaseTask]:
-        """Return one task of each user of two releases, for a watch. See `queries.releases.release_tasks`."""
+        """Return one task for each user of a watch's two releases. See `queries.releases.release_tasks`."""
         from ..queries.releases import release_tasks
 
         return self._with_snapshot(lambda snapshot: release_tasks(snapshot, query, period_ns, limit))

@@ -425,9 +425,10 @@ def _trace_span(by_id: dict[str, Span], node: SpanNode, prices: PriceList) -> Tr
 
 
 def _nest_in_reports(nodes: list[SpanNode], by_id: dict[str, Span]) -> list[SpanNode]:
-    """Move each recorded call of a command under the command's own span of that call, so that a tree reads in order.
+    """Rearrange the tree of a `cmd:` target's trace, so that each model call appears where the command made it.
 
-    The recorder cannot know that span when it records the call.
+    One call can have two spans: one from checkrein's proxy, and one from the command's own instrumentation. The proxy's
+    span is moved under the command's span. The proxy cannot do that itself, because it does not know that span's id.
     """
     moved = [
         row
