@@ -158,7 +158,8 @@ class PromptSearch:
         record, original = self._record, self._original
         for cases in (self._validation[:BATCH_SIZE], self._validation):  # the first few show what a trial costs
             self._run_trials(original, [case for case in cases if not self._has_run(original, case)])
-        if record.score is None or all(self._score(original, case) is None for case in self._validation):
+        is_broken = record.score is None and not record.has_model_calls  # a prompt may cure a loop, but not this
+        if is_broken or all(self._score(original, case) is None for case in self._validation):
             record.scores.clear()
             raise CheckreinError(f"No trial of {original.ref} completed with a score. {self._last_error}".strip())
         if not record.has_asked:

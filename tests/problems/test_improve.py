@@ -10,7 +10,7 @@ import pytest
 from checkrein.cli.demo import SimulatedModel, shop
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
-from checkrein.harness import ScriptedModel, get_prompt
+from checkrein.harness import Agent, ScriptedModel, get_prompt, tool
 from checkrein.problems.improvement import improve
 from checkrein.versions import PromptRegistry, read_prompt_file, resolve
 from support.in_process import checkrein, checkrein_json
@@ -130,6 +130,20 @@ def test_a_win_that_missing_scores_could_overturn_is_not_better():
     )
 
     assert (result.comparison.verdict, result.verdict) == ("better", "inconclusive")
+
+
+def test_an_agent_that_stops_at_its_limit_in_every_trial_can_be_improved():
+    @tool(effect="read")
+    def wait() -> str:
+        """Wait."""
+        return "Nothing yet."
+
+    Path("quiz.md").write_text("Wait.")
+    model = ScriptedModel(lambda messages: "yes" if "Stop" in messages[0]["content"] else ScriptedModel.call("wait"))
+    agent = Agent("quiz", prompt="quiz.md", model=model, tools=[wait], max_steps=2)
+    proposer = scripted(lambda prompt, request: "Stop." if "limit" in part("error", request)[0] else prompt)
+
+    assert improve(agent, CASES[:15], prompt="quiz.md", proposer=proposer).verdict == "better"
 
 
 @pytest.fixture
@@ -298,13 +312,15 @@ def test_the_missing_extra_is_named(quiz, monkeypatch):
 
 @pytest.mark.slow
 def test_it_runs_to_its_end_on_a_real_model(local_model):
-    Path("quiz.md").write_text(f"---\nname: quiz\nmodel: {local_model}\nparams: {{max_tokens: 2}}\n---\nAnswer.")
+    Path("quiz.md").write_text(
+        f"---\nname: quiz\nmodel: {local_model}\nparams: {{max_tokens: 10, temperature: 0}}\n---\nAnswer."
+    )
     Path("app.py").write_text("from checkrein.harness import Agent\nagent = Agent('quiz', prompt='quiz.md')")
     write_csv("cases.csv", [{"input": f"{number} + 1?", "expected": number + 1} for number in range(15)])
 
     result = checkrein_json(
         *("improve", "app.py:agent", "--prompt=quiz.md", "--dataset=cases.csv", "--concurrency=1"),
-        *("--max-proposals=1", "--proposer-param=max_tokens=24"),
+        *("--max-proposals=1", "--proposer-param=max_tokens=64"),
     )
 
     assert (result["proposals"], result["cost_usd"]) == (1, None)
