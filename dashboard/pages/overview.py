@@ -8,7 +8,7 @@ import streamlit as st
 
 from ...core.backend import use
 from ...core.display import count, dollars, duration, plural, shorten
-from ...evals.comparisons.trends import Trend, clear_trends
+from ...evals.comparisons.trends import RateChange, clear_trends
 from ...evals.reports.figures import score_text
 from ...harness import control
 from ...rollouts import Rollouts
@@ -113,7 +113,9 @@ def _top_problems(found: ProblemSearch, scope: view.Parts) -> Content:
     return [heading("What goes wrong?", [nothing, coverage(found), " ", everything]), listing]
 
 
-def _verdict(health: Health, trends: list[Trend], period: str, has_live: bool, only_live: bool) -> tuple[Content, str]:
+def _verdict(
+    health: Health, trends: list[RateChange], period: str, has_live: bool, only_live: bool
+) -> tuple[Content, str]:
     """Return `(headline, tone)` for the top of the page. The tone sets the style, and is "good", "bad" or ""."""
     now, before = health.now, health.before or TaskStats()
     when = f" in the {PERIODS[period].lower()}" if period in PERIODS and period != ALL_TIME else ""
@@ -135,7 +137,7 @@ def _verdict(health: Health, trends: list[Trend], period: str, has_live: bool, o
     return [claim, tag("span.light" if claim else "span", f"{evidence}.")], tone
 
 
-def _trend_text(trend: Trend) -> str:
+def _trend_text(trend: RateChange) -> str:
     way = "up" if trend.now > trend.before else "down"
     return f"Failures are {way}" if trend.score is None else f"{shorten(trend.score, 30)} is {way}"
 
@@ -144,7 +146,7 @@ def _rate(figures: TaskStats) -> str:
     return score_text(figures.failure_rate, pass_fail=True)
 
 
-def _tiles(health: Health, trends: list[Trend], scope: view.Parts) -> Html:
+def _tiles(health: Health, trends: list[RateChange], scope: view.Parts) -> Html:
     now, before = health.now, health.before or TaskStats()
     tones = {trend.score: "error" if trend.worse else "" for trend in trends}
 

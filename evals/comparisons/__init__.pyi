@@ -7,7 +7,7 @@ from .pairing import Pairing
 from .report import case_score_text, caveats, change_cells, headline, metric_grid
 from .results import CaseChange, Metric, Slice, change_text, level_text
 from .stopping import StoppingRule, StoppingTest
-from .trends import Trend, clear_trends
+from .trends import RateChange, clear_trends
 from .verdicts import PairedSample, compute_metrics, cost_and_latency_samples, score_sample
 
 __all__ = [
@@ -18,10 +18,10 @@ __all__ = [
     "Metric",
     "PairedSample",
     "Pairing",
+    "RateChange",
     "Slice",
     "StoppingRule",
     "StoppingTest",
-    "Trend",
     "assert_gate",
     "case_score_text",
     "caveats",

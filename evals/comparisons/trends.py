@@ -7,7 +7,7 @@ from ..statistics.pass_fail import pass_rate_interval
 
 
 @dataclass(frozen=True)
-class Trend:
+class RateChange:
     """A rate that changed between two periods."""
 
     score: str | None  # None stands for the share of tasks that failed
@@ -19,7 +19,7 @@ class Trend:
         return (self.now > self.before) == (self.score is None)
 
 
-def clear_trends(now: TaskStats, before: TaskStats) -> list[Trend]:
+def clear_trends(now: TaskStats, before: TaskStats) -> list[RateChange]:
     """Return the rates that clearly changed from the period `before` to the period `now`.
 
     The rates are the share of tasks that failed, and the pass rate of each pass/fail score. A change is clear if the
@@ -31,7 +31,9 @@ def clear_trends(now: TaskStats, before: TaskStats) -> list[Trend]:
         if (earlier := before.scores.get(name)) and earlier.pass_fail and score.pass_fail:
             counts[name] = [(round(s.mean * s.tasks), s.tasks) for s in (earlier, score)]
     return [
-        Trend(name, *(hits / n for hits, n in pair)) for name, pair in counts.items() if _intervals_are_disjoint(pair)
+        RateChange(name, *(hits / n for hits, n in pair))
+        for name, pair in counts.items()
+        if _intervals_are_disjoint(pair)
     ]
 
 

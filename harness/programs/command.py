@@ -55,7 +55,7 @@ class CommandTarget(ProgramTarget):
         """
         program = Path(self._arguments[0])
         is_installed = shutil.which(program.name) or any(map(_INSTALLED.fullmatch, program.parts))
-        named = [*filter(_SCRIPT.fullmatch, self._arguments), *([] if is_installed else [program])]
+        named = [*map(Path, filter(_SCRIPT.fullmatch, self._arguments)), *([] if is_installed else [program])]
         return next((path.resolve() for name in named if os.path.isfile(path := self.folder / name)), None)  # noqa: PTH113
 
     async def collect_late_spans(self, observation: Observation) -> None:
