@@ -31,7 +31,10 @@ _VARYING = re.compile(
 
 
 def may_hold_error(recorded: str) -> bool:
-    """Return False if a tool's recorded result surely holds no error. This saves parsing most results."""
+    """Check cheaply whether a tool's recorded result might report an error. False means that it surely does not.
+
+    This check saves parsing most results.
+    """
     return _MAY_BE_ERROR.search(recorded) is not None
 
 

@@ -8,7 +8,8 @@ from ..tracing.queries.records import ScoreBound
 
 ID_LENGTH = 8
 
-# Faults, in the order in which they are preferred as a problem's title. A cause often brings a symptom with it.
+# The kinds of feature that are wrong in themselves. If a problem has several, the first in this order gives the title.
+# Causes come first, because a cause such as an error often leads to a symptom such as an empty answer.
 CAUSES = ("error", "result_error", "loop")
 SYMPTOMS = ("limit", "cut_off", "empty", "refused", "cost")
 FAULTS = (*CAUSES, *SYMPTOMS)
@@ -31,7 +32,11 @@ _TITLES = {
 
 
 class Feature(NamedTuple):
-    """Something that a task has or lacks, such as a call of some tool. `subject` and `detail` fill in its title."""
+    """Something that a task has or lacks, such as a call of a certain tool.
+
+    `kind` selects a template for the title, and `subject` and `detail` fill it in. For example, `Feature("error",
+    "search", "timed out")` has the title "search fails: timed out".
+    """
 
     kind: str
     subject: str
@@ -43,11 +48,17 @@ class Feature(NamedTuple):
         return self.kind in FAULTS
 
     def title(self, bad: ScoreBound | None) -> str:
-        """Describe the feature as a finding. `bad` is the condition for a bad task."""
+        """Return a title that describes the feature, such as "resolved < 1 goes with calling search".
+
+        `bad` is the condition on a score that makes a task bad. The title of a fault, such as an error, leaves it out.
+        """
         text = _TITLES[self.kind].format(self.subject, self.detail).removesuffix(": ")
         return text if self.is_fault else f"{bad} goes with {text}"
 
     def problem_id(self, bad: ScoreBound | None) -> str:
-        """Return the id of the problem that this feature defines. Stored decisions refer to it, so it never changes."""
+        """Return the id of the problem that this feature defines.
+
+        The way that the id is computed must never change, because a dismissed or fixed problem is stored under its id.
+        """
         parts = [*self, None if self.is_fault else str(bad)]
         return hashlib.sha256(to_json(parts).encode()).hexdigest()[:ID_LENGTH]

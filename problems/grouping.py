@@ -9,14 +9,18 @@ from .features import FAULTS, Feature
 from .patterns import ScoreTests
 from .scan import Indices, Scan
 
-SAME = 0.5  # two findings are one problem if this share of the tasks that have either have both
-EXPLAINED = 0.7  # a pattern is no new problem if this share of its bad tasks belongs to other problems
-MAX_PATTERNS = 20  # problems that a score alone defines
+SAME = 0.5  # two findings are one problem if their sets of tasks have at least this Jaccard similarity
+EXPLAINED = 0.7  # a feature starts no problem if this share of its bad tasks is already in other problems
+MAX_PATTERNS = 20  # the most problems to start from features that merely go with a bad score
 
 
 @dataclass
 class FindingGroup:
-    """The findings of one problem. `lead` defines its tasks, and `others` overlap with it."""
+    """The findings of one problem.
+
+    `lead` is the feature that defines the problem, and `tasks` are the indices of the problem's tasks. `others` are
+    further features that many of those tasks have.
+    """
 
     lead: Feature
     tasks: Indices
@@ -37,10 +41,11 @@ def group_findings(scan: Scan, discoveries: dict[Feature, float]) -> list[Findin
 
 
 def _add_patterns(scan: Scan, groups: "_Groups", discoveries: dict[Feature, float]) -> None:
-    """Add each pattern to the problem that it describes, or else make it a problem of its own.
+    """Add each feature in `discoveries` to a problem that has much the same tasks, or start a problem for it.
 
-    Many features echo one cause, as the words of a common question do. So once a pattern has become a problem, another
-    becomes one only if it is also significant among the tasks that lack the earlier patterns.
+    One cause often shows up as many features, such as all the words of a common question. So once a feature has started
+    a problem, the tasks that have it are set aside. A later feature starts a problem only if it also goes with a bad
+    score among the remaining tasks. A feature that neither joins nor starts a problem is dropped.
     """
     remaining, still_significant, added = np.ones(len(scan), dtype=bool), discoveries, 0
     for feature in discoveries:
@@ -56,12 +61,12 @@ def _add_patterns(scan: Scan, groups: "_Groups", discoveries: dict[Feature, floa
 
 
 class _Groups:
-    """The problems so far. `covered` says whether each task belongs to one."""
+    """The problems found so far. `covered` says for each task whether it belongs to any of them."""
 
     def __init__(self, scan: Scan) -> None:
         self._scan = scan
         self._groups: dict[Feature, FindingGroup] = {}
-        self._leads_of: dict[int, list[Feature]] = {}  # by task
+        self._leads_of: dict[int, list[Feature]] = {}  # by task index, the `lead` of each problem that has the task
         self.covered = np.zeros(len(scan), dtype=bool)
 
     @property
@@ -69,7 +74,7 @@ class _Groups:
         return list(self._groups.values())
 
     def add(self, feature: Feature, tasks: Indices, absorb: bool = False) -> None:
-        """Start a problem. With `absorb`, it takes in the earlier problems that have much the same tasks."""
+        """Start a problem that `feature` defines. With `absorb`, merge in each problem with much the same tasks."""
         group = FindingGroup(feature, tasks)
         for same in self._same_as(tasks) if absorb else ():
             group.others += [self._groups.pop(same.lead).lead, *same.others]
@@ -79,14 +84,14 @@ class _Groups:
             self._leads_of.setdefault(task, []).append(feature)
 
     def attach(self, feature: Feature, tasks: Indices) -> bool:
-        """Add a finding to the problem that has much the same tasks. Return whether there is one."""
+        """Add `feature` to a problem whose tasks are much the same as `tasks`. Return False if there is none."""
         same = self._same_as(tasks)
         for group in same[:1]:
             group.others.append(feature)
         return bool(same)
 
     def attach_where_common(self, feature: Feature) -> None:
-        """Add a fault to each problem in which most tasks have it."""
+        """Add `feature` as a further finding to each problem in which more than half of the tasks have it."""
         for group, shared in self._overlaps(self._scan.having(feature)):
             if shared > SAME * len(group.tasks) and feature not in (group.lead, *group.others):
                 group.others.append(feature)
@@ -96,6 +101,6 @@ class _Groups:
         return [group for group, shared in overlaps if shared >= SAME * (len(tasks) + len(group.tasks) - shared)]
 
     def _overlaps(self, tasks: Indices) -> list[tuple[FindingGroup, int]]:
-        """Return each problem that has some of `tasks`, with their number, most first."""
+        """Return `(problem, count)` for each problem that contains `count` of `tasks`, with the highest count first."""
         shared = Counter(lead for task in tasks[self.covered[tasks]].tolist() for lead in self._leads_of[task])
         return [(self._groups[lead], count) for lead, count in shared.most_common() if lead in self._groups]

@@ -1,4 +1,4 @@
-"""Finding the features that go with a bad score, with false discoveries held to 5%."""
+"""Finding the features of tasks that go with a bad score, at a false discovery rate of at most 5%."""
 
 from collections import Counter
 
@@ -11,16 +11,22 @@ from .records import ScoreContrast
 from .scan import Scan
 
 FALSE_DISCOVERY_RATE = 0.05
-MIN_TASKS = 4  # with a feature, and without it
-MAX_TESTS = 2_000  # of each kind; the most common features are tested
-MIN_RATIO = 1.25  # of the bad rates with and without a feature; among many tasks, even a trivial gap is significant
+MIN_TASKS = 4  # a feature is tested only if at least this many tasks have it, and this many lack it
+MAX_TESTS = 2_000  # the most features of each kind to test; the most common ones are chosen
+# A bad score must be at least this many times as common with a feature as without it. Among many tasks, even a trivial
+# difference would be significant.
+MIN_RATIO = 1.25
 
-# How the error rate is shared among the kinds of feature. Otherwise thousands of words would drown a few tools.
+# How the false discovery rate is divided among the kinds of feature. With equal weight for every feature, testing
+# thousands of words would leave little power to test a few tools.
 _SHARES = {"tool": 0.4, "topic": 0.25, "label": 0.15, "metadata": 0.1, "sequence": 0.1}
 
 
 class ScoreTests:
-    """Tests features against the score, on the scored tasks among `included`."""
+    """Tests whether the tasks that have a feature get a bad score more often than the other tasks.
+
+    `included` is a mask over the tasks of `scan`. Only the included tasks that have a score are used.
+    """
 
     def __init__(self, scan: Scan, included: NDArray[np.bool_]) -> None:
         self._scan, self._included = scan, included & scan.is_scored
@@ -30,7 +36,7 @@ class ScoreTests:
         self._test = AssociationTest(scan.units[self._included], scan.is_bad[self._included]) if has_both else None
 
     def contrast(self, feature: Feature, q_value: float | None = None) -> ScoreContrast:
-        """Count the bad tasks with a feature and without it."""
+        """Count the tasks that have `feature` and those that lack it, and how many of each have a bad score."""
         tasks = self._having(feature)
         bad = int(self._scan.is_bad[tasks].sum())
         return ScoreContrast(bad, len(tasks), self._bad - bad, self._tasks - len(tasks), q_value)
@@ -53,7 +59,10 @@ class ScoreTests:
         return {feature: q for feature, _, q in ranked if q <= FALSE_DISCOVERY_RATE and self._is_large(feature)}
 
     def _testable(self) -> list[Feature]:
-        """Return the features to test. The choice does not depend on which tasks are bad."""
+        """Return the features to test: those that enough tasks have, and enough tasks lack.
+
+        The choice does not depend on which tasks have a bad score, because that would bias the tests.
+        """
         features = (feature for feature in self._scan.features(MIN_TASKS) if not feature.is_fault)
         sizes = {feature: len(self._having(feature)) for feature in features}
         taken: Counter[str] = Counter()

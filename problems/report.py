@@ -1,4 +1,4 @@
-"""Problems in words, for the command, the dashboard and alerts."""
+"""Describing problems in words, for `checkrein problems`, the dashboard and alerts."""
 
 from ..core.commit import abbreviate_commit
 from ..core.display import dollars, plural
@@ -6,7 +6,7 @@ from .records import Problem, ProblemReport, ScoreContrast
 
 
 def scope_sentence(report: ProblemReport) -> str:
-    """Say which tasks were read, and how many of them are bad."""
+    """Say how many problems were found in how many tasks, and how many of the tasks have a bad score."""
     purposes = " or ".join(filter(None, report.filter.where.get("purpose", ())))
     text = f"{plural(report.total, 'problem')} in {plural(report.tasks, f'{purposes} task'.strip())}."
     if report.bad and report.scored_tasks:
@@ -15,7 +15,7 @@ def scope_sentence(report: ProblemReport) -> str:
 
 
 def caveats(report: ProblemReport) -> list[str]:
-    """Say what the search could not see, or left out."""
+    """Return notes on the limits of a report, such as tasks with no recorded input, or problems that are left out."""
     notes = []
     if report.without_content:
         notes.append(
@@ -47,7 +47,11 @@ def figures(problem: Problem, all_tasks: int) -> list[str]:
 
 
 def finding_lines(problem: Problem, report: ProblemReport) -> list[str]:
-    """Return a line for the score of the problem's first finding, and one for each further finding."""
+    """Return the lines that describe a problem's findings.
+
+    The first line says how often the tasks with the first finding have a bad score. It is left out if none of them has
+    a score. Each further finding has a line that begins with "Also".
+    """
     first, *others = problem.findings
     lines = [f"{_contrast(first.contrast, report)}."] if first.contrast else []
     for finding in others:

@@ -1,4 +1,4 @@
-"""The rules that find faults in one task, with no score and no model."""
+"""The rules that find faults in one task, such as an error, a loop or an empty answer. They need no score or model."""
 
 import re
 from collections import Counter, defaultdict
@@ -25,7 +25,9 @@ _DECLINES = re.compile(
     )""",
     re.IGNORECASE | re.VERBOSE,
 )
-_DECLINE_WITHIN = 160  # characters; a later remark is usually a caveat to a real answer
+# A refusal counts only within this many characters of the start of an answer. A later one is usually a caveat to a real
+# answer.
+_DECLINE_WITHIN = 160
 
 
 def agent_name(task: TaskDetails) -> str:
@@ -33,12 +35,19 @@ def agent_name(task: TaskDetails) -> str:
 
 
 def faults(task: TaskDetails) -> set[Feature]:
-    """Return a task's faults. Outliers in cost are not among them, since those depend on the other tasks."""
+    """Return what went wrong in a task, such as errors, loops or an empty answer.
+
+    An unusually high cost is not detected here, because that takes a comparison with the other tasks.
+    """
     return {*_errors(task), *_errors_in_results(task), *_loops(task), *_answer_faults(task)}
 
 
 def has_cause(task: TaskDetails, found: set[Feature]) -> bool:
-    """Return whether one of the faults `found` explains a poor answer. A model call that was retried does not."""
+    """Return whether the task had an error or a loop that could explain a poor answer.
+
+    `found` is the result of `faults(task)`. Reaching a limit does not count. Nor does a failed model call if the task
+    still completed, as it does after a retry.
+    """
     if any(feature.kind in ("result_error", "loop") for feature in found):
         return True
     errors = (failure for failure in task.failures if not _is_limit(task, failure))
@@ -82,7 +91,10 @@ def _loops(task: TaskDetails) -> Iterator[Feature]:
 
 
 def _is_loop(calls: list[ToolUse]) -> bool:
-    """Return whether these calls of one tool are a loop. Calls whose arguments were not recorded never are."""
+    """Return whether these calls of one tool repeat the same arguments often enough to be a loop.
+
+    Calls whose arguments were not recorded are ignored.
+    """
     by_arguments = defaultdict(list)
     for call in calls:
         if (arguments := call.arguments) is not None:

@@ -1,4 +1,4 @@
-"""Reading many tasks in batches, and keeping only each task's figures and the tasks that have each feature."""
+"""Reading many tasks in batches. Only a few figures per task are kept, and which tasks have each feature."""
 
 import math
 from array import array
@@ -17,7 +17,7 @@ from .rules import agent_name, faults, has_cause
 from .traits import traits
 
 BATCH_TASKS = 5_000
-MIN_PRICED_TASKS = 20  # an agent with fewer has no usual cost
+MIN_PRICED_TASKS = 20  # an agent with fewer priced tasks is not checked for outliers in cost
 OUTLIER_FACTOR = 5  # an outlier costs at least this many times the agent's median
 
 Indices = NDArray[np.intp]
@@ -28,10 +28,11 @@ class Scan:
 
     Attributes:
         filter: The filter that was used, with its default purpose filled in.
-        bad: The condition for a bad task.
+        bad: The condition on a score that makes a task bad, such as `resolved < 1`.
         costs: Each task's cost in dollars, or NaN if it has no price.
-        users: A number for each task's user, or -1.
-        units: A number for each task's case, or else its user, or else its conversation, or else the task itself.
+        users: For each task, an integer that stands for its user, or -1 if it has none.
+        units: For each task, an integer that stands for its case, or else its user, or else its conversation, or else
+            the task itself. Tasks with the same integer count once as statistical evidence.
         is_scored: Whether each task has the score that `bad` names.
         is_bad: Whether each task meets `bad`.
     """
@@ -43,7 +44,7 @@ class Scan:
         self._tasks: dict[Feature, array[int]] = defaultdict(lambda: array("I"))
         self._agents: dict[str, array[int]] = defaultdict(lambda: array("I"))
         self._numbers: dict[tuple[str, str], int] = {}
-        self._shared: dict[str | None, str | None] = {}  # so that each release's name is held once
+        self._shared: dict[str | None, str | None] = {}  # interns the names of releases, to save memory
         self._figures, self._costs = array("q"), array("d")
 
         self.filter, listed = _select(store, wanted)
@@ -70,14 +71,15 @@ class Scan:
         return [feature for feature, tasks in self._tasks.items() if len(tasks) >= min_tasks]
 
     def having(self, feature: Feature) -> Indices:
-        """Return the tasks that have a feature."""
+        """Return the indices of the tasks that have `feature`."""
         return np.asarray(self._tasks.get(feature, ()), dtype=np.intp)
 
     def problem_tasks(self, feature: Feature) -> Indices:
-        """Return the tasks of the problem that a feature defines.
+        """Return the indices of the tasks that belong to the problem that `feature` defines.
 
-        A symptom, such as an apology, is a problem of its own only in the tasks where no error or loop explains it. For
-        a feature that is no fault, only the bad tasks count.
+        For an error or a loop, these are all the tasks that have the feature. For a symptom, such as an empty answer,
+        they are only the tasks in which no error or loop explains it. For a feature that is not wrong in itself, such
+        as a word in the input, they are only the tasks with a bad score.
         """
         tasks = self.having(feature)
         if feature.kind in SYMPTOMS:
@@ -98,12 +100,19 @@ class Scan:
         self._figures.extend((task.start_ns, user, unit, task.unpriced_calls, has_cause(task, found)))
 
     def _number(self, task: TaskDetails, *keys: str) -> int:
-        """Return a number for the first of these labels that the task has, or -1 if it has none."""
+        """Return an integer that stands for the task's value of the first of `keys` that it has, such as its user.
+
+        Equal values get the same integer. Return -1 if the task has none of `keys`.
+        """
         key = next((key for key in keys if key in task.labels), None)
         return -1 if key is None else self._numbers.setdefault((key, task.labels[key]), len(self._numbers))
 
     def _add_cost_outliers(self) -> None:
-        """Mark the tasks that are far above their agent's median, and beyond Tukey's fence on a logarithmic scale."""
+        """Give the feature "cost" to each task that costs far more than its agent's other tasks.
+
+        The cost must be over `OUTLIER_FACTOR` times the median. On a logarithmic scale, it must also be more than 1.5
+        interquartile ranges above the upper quartile (Tukey's fence).
+        """
         for agent, listed in self._agents.items():
             tasks = np.asarray(listed)
             tasks = tasks[self.costs[tasks] > 0]
@@ -115,7 +124,10 @@ class Scan:
 
 
 def _select(store: Store, wanted: Filter) -> tuple[Filter, list[tuple[int, str]]]:
-    """Return the filter with its default purpose, and the start time and trace id of each task that matches it."""
+    """Return the filter that was used, and the start time and trace id of each ended task that matches it.
+
+    If `wanted` names no purpose, production tasks are selected. If none of those match, evaluation tasks are.
+    """
     if "purpose" in wanted.where:
         return wanted, store.ended_tasks(wanted)
     for purpose in (names.PRODUCTION, names.EVAL):

@@ -16,7 +16,7 @@ from .scan import Indices, Scan
 EXAMPLES = 5
 PERIODS = 14
 TREND_ALPHA = 0.01
-MAX_OF_A_KIND = 2  # findings of one kind beside the first finding
+MAX_OF_A_KIND = 2  # the most findings of each kind that a problem lists, apart from its first finding
 TOPIC_SHARE = 0.8  # a problem is about a word if this share of its tasks have the word
 TOPIC_RATIO = 4  # and if the word is this many times more common there than in the other tasks
 MIN_TOPIC_TASKS = 5
@@ -65,7 +65,10 @@ def _few_of_each_kind(features: list[Feature]) -> list[Feature]:
 
 
 def _topic(scan: Scan, is_member: np.typing.NDArray[np.bool_]) -> str | None:
-    """Return the word that best tells a problem's inputs from the other tasks' inputs, if one does."""
+    """Return a word that is in most inputs of a problem's tasks and in few other inputs, or None if there is none.
+
+    `is_member` marks the problem's tasks. If several words qualify, the one with the largest difference wins.
+    """
     size = int(is_member.sum())
     candidates = []
     for feature in scan.features(math.ceil(TOPIC_SHARE * size)) if MIN_TOPIC_TASKS <= size < len(scan) else ():
@@ -86,7 +89,10 @@ def _trend(scan: Scan, tasks: Indices) -> Trend:
 
 
 def _direction(scan: Scan, tasks: Indices) -> Literal["rising", "falling", "steady"]:
-    """Compare the earlier half of all tasks with the later half. A user or a case counts once in each half."""
+    """Return whether a problem is significantly more or less common in the later half of all tasks than in the earlier.
+
+    `tasks` are the problem's tasks. Those with the same case, user or conversation count once in each half.
+    """
     middle = len(scan) // 2
     earlier, later = (len(np.unique(scan.units[half])) for half in (tasks[tasks < middle], tasks[tasks >= middle]))
     if 2 * special.bdtr(min(earlier, later), earlier + later, 0.5) > TREND_ALPHA:

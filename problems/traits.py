@@ -1,4 +1,7 @@
-"""The features of a task that are no fault in themselves: its tools, its topics, its labels and its metadata."""
+"""The features of a task that are not wrong in themselves.
+
+They are its tools, the words in its input, its model, agent, version and release, and its metadata.
+"""
 
 import functools
 import itertools
@@ -22,7 +25,10 @@ _IGNORED = frozenset(_COMMON_WORDS.split())
 
 
 def traits(task: TaskDetails) -> set[Feature]:
-    """Return the features of a task that may go with a bad score."""
+    """Return a task's features that are not wrong in themselves, such as its tools and the words in its input.
+
+    `patterns.py` tests which of them go with a bad score.
+    """
     tools = [call.name for call in task.tools]
     found = {Feature("tool", name) for name in set(tools)}
     found |= {Feature("sequence", *pair) for pair in set(itertools.pairwise(tools))}
@@ -37,7 +43,7 @@ def traits(task: TaskDetails) -> set[Feature]:
 
 @functools.lru_cache(maxsize=65_536)
 def _topic(word: str) -> Feature:
-    """Return the topic of a word. An English plural has the topic of its singular."""
+    """Return the feature that says that a task's input contains `word`. An English plural counts as its singular."""
     if len(word) > 4 and word.endswith("ies"):
         word = word[:-3] + "y"
     elif len(word) > 3 and word.endswith("s") and not word.endswith(("ss", "us", "is")):
