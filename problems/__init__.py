@@ -1,10 +1,13 @@
 """Finding what goes wrong in many tasks.
 
+A feature is something that a task has or lacks, such as a call of a certain tool. A fault is a feature that is wrong in
+itself, such as an error or a loop. A pattern is any other feature that goes with a bad score.
+
 Start with `service.Problems`. Its `find` runs these steps:
 
 - `scan.py` reads the tasks, and lists the tasks that have each feature.
-- `rules.py` has the features that are faults in themselves, such as an error or a loop. To add one, start there.
-- `patterns.py` has the other features, and tests which of them go with a bad score.
+- `rules.py` detects the faults. To add a kind of fault, start there.
+- `traits.py` lists a task's other features, and `patterns.py` tests which of them go with a bad score.
 - `grouping.py` joins the findings that overlap into problems, and `summary.py` adds each problem's figures.
 """
 

@@ -1,9 +1,11 @@
 """The search for the deciding step, on plain numbers. docs/internals/statistics.md explains the method.
 
-A Bayesian bisection proposes a step. New forks on both sides of that step then test it, and give the two rates. The
-bisection's model only steers the search, so neither the test nor the intervals depend on that model being true.
+A fork "at" step k keeps the recorded steps before k, and runs the rest live. So step k is the deciding step if forks at
+k often succeed, and forks at k + 1 do not. That fall in the success rate is called the drop.
 
-A fork "at" step k keeps the steps before k. So step k decides if forks at k often succeed, and forks at k + 1 do not.
+A Bayesian bisection proposes a step k. New forks at k and at k + 1 then test that step, and measure the two success
+rates. The bisection's model only steers the search, so neither the test nor the intervals depend on that model being
+true.
 """
 
 import math
@@ -23,11 +25,13 @@ ALPHA = 0.05
 RARELY = 0.3  # a task fails from the start if its rate of success is shown to be below this
 MIN_PAIRS = 5  # fewer pairs of forks would give intervals that say almost nothing
 
-_FIRST_SHARE = 0.75  # each step that is tested gets this share of what remains of ALPHA
-_START_TEST, _LEAVE_TEST, _NO_DROP = 0.7, 0.3, 0.97  # thresholds on the bisection's probabilities
+_FIRST_SHARE = 0.75  # the first step that is tested gets this share of ALPHA, and each later one this share of the rest
+# The probabilities at which to start testing a step, to stop testing it, and to conclude that forks often succeed
+# whichever steps they keep.
+_START_TEST, _LEAVE_TEST, _NO_DROP = 0.7, 0.3, 0.97
 _RATES = np.array([0.01, 0.05, 0.15, 0.35, 0.5, 0.65, 0.8, 0.95])
 _DROPS = np.array([(high, low) for high in _RATES for low in _RATES if low <= high / 3 and high > RARELY])
-_START_PRIOR = (0.5, 2.0)  # the beta distribution that makes the interval of the first step narrow near zero
+_START_PRIOR = (0.5, 2.0)  # a beta prior that narrows the interval for forks at step 1 when they rarely succeed
 
 
 @dataclass
@@ -36,7 +40,7 @@ class _StepTest:
 
     step: int
     alpha: float
-    expected: tuple[float, float]  # the two rates, as estimated before the test began
+    expected: tuple[float, float]  # the success rates of forks at `step` and `step + 1`, as estimated before the test
     before: list[ForkOutcome] = field(default_factory=list)
     after: list[ForkOutcome] = field(default_factory=list)
     e_value: float = 1.0
@@ -50,9 +54,13 @@ class _StepTest:
         return len(self.after) >= MIN_PAIRS and self.e_value >= 1 / self.alpha
 
     def add(self, outcome: ForkOutcome, high: float, low: float) -> None:
-        """Add a fork's outcome. `high` and `low` are estimates of the two rates from before its pair began.
+        """Add a fork's outcome. Forks come in pairs: the first runs the step again, and the second keeps it.
 
-        A blocked fork counts against the step, whichever side it is on.
+        `high` and `low` are the estimated success rates of the first and the second fork. They must be estimated before
+        the pair begins.
+
+        A fork is "blocked" if its outcome is unknown because a write tool did not run. It counts as evidence against
+        the step: as a failure if it is the first of its pair, and as a success if it is the second.
         """
         (self.after if self.is_mid_pair else self.before).append(outcome)
         if not self.is_mid_pair:
@@ -78,7 +86,8 @@ class Bisection:
         self.verdict: StepVerdict | None = None
         self.step: int | None = None
         self._outcomes: dict[int, list[ForkOutcome]] = defaultdict(list)
-        # The probabilities of a drop at each step, by its two rates, and those of one rate at every step.
+        # `_drop[i, j]` is the probability that step i + 1 is the deciding step, with the success rates `_DROPS[j]`.
+        # `_flat[j]` is the probability that no step decides, and that all forks succeed at the rate `_RATES[j]`.
         self._drop = np.full((steps, len(_DROPS)), 0.7 / (steps * len(_DROPS)))
         self._flat = np.where(_RATES < RARELY, 0.25 / (_RATES < RARELY).sum(), 0.05 / (_RATES > RARELY).sum())
         self._tests: dict[int, _StepTest] = {}
@@ -110,15 +119,19 @@ class Bisection:
             self._choose_test()
 
     def rates(self) -> tuple[ForkRate | None, ForkRate | None]:
-        """Return the rates before and after the deciding step. With no such step, return that of the first step."""
+        """Return `(before, after)`: the success rates of forks that run the deciding step again, and that keep it.
+
+        If no deciding step was found, `after` is None, and `before` is the rate of the forks that ran live from step 1.
+        If there were no such forks, `before` is None too.
+        """
         if self.step:
             return self._tests[self.step].rates()
         return self._start_rate() if self._outcomes.get(1) else None, None
 
     def likely_steps(self) -> list[int]:
-        """Return the fewest steps that together have a probability of 80%.
+        """Return the smallest set of steps that includes the deciding step with a probability of at least 80%.
 
-        Return nothing if that takes more than five steps, or more than half of all steps.
+        Return an empty list if that takes more than five steps, or more than half of all steps.
         """
         chances = self._drop.sum(axis=1)
         best = np.argsort(-chances, kind="stable")[: min(5, len(chances) // 2)]
@@ -143,7 +156,10 @@ class Bisection:
         self._flat /= total
 
     def _choose_test(self) -> None:
-        """Start, continue or leave the test of a step. A step that is tested again continues where it was left."""
+        """Choose the step that the next pair of forks will test, or none if no step is likely enough to be deciding.
+
+        The current test goes on while its step remains likely. A step that was tested earlier keeps its evidence.
+        """
         chances = self._drop.sum(axis=1)
         if not (self._test and chances[self._test.step - 1] >= _LEAVE_TEST):
             self._test, step = None, int(chances.argmax()) + 1
@@ -158,18 +174,23 @@ class Bisection:
         return float(high), float(low)
 
     def _most_informative(self) -> int:
-        """Return the step at which a fork is expected to tell the most about where the drop is, if there is one."""
+        """Return the step at which a fork is expected to tell the most about which step is the deciding one."""
         chances = self._drop.sum(axis=1)
         high, low = (self._drop @ _DROPS).T
 
         def summed(earlier: _Floats, later: _Floats) -> _Floats:
-            """Sum `earlier` over the steps that each fork keeps, and `later` over those that it runs again."""
+            """Return one sum for each step that a fork can start at. Both arguments have one value per step.
+
+            The sum takes the value in `earlier` for each step that the fork keeps, and the value in `later` for each
+            step that it runs again.
+            """
             sums: _Floats = np.append(0, np.cumsum(earlier)) + np.append(np.cumsum(later[::-1])[::-1], 0)
             return sums
 
         success = summed(low, high) + self._flat @ _RATES
         noise = summed(*(chances * _entropy(each / np.maximum(chances, 1e-300)) for each in (low, high)))
-        return int(np.argmax(_entropy(success) - noise)) + 1  # the noise of a flat rate is the same at every step
+        # `noise` leaves out `_flat`, which would add the same amount at every step.
+        return int(np.argmax(_entropy(success) - noise)) + 1
 
 
 def _chance(has_succeeded: bool, rate: float) -> float:
@@ -183,7 +204,10 @@ def _entropy(rates: _Floats) -> _Floats:
 
 
 def _rate(step: int, outcomes: list[ForkOutcome], prior: tuple[float, float], alpha: float) -> ForkRate:
-    """Return a rate whose interval holds however the blocked forks would have ended."""
+    """Return the success rate of the forks at `step`, with its confidence interval.
+
+    A "blocked" fork has an unknown outcome. The lower bound counts it as a failure, and the upper bound as a success.
+    """
     successes, forks = outcomes.count("succeeded"), len(outcomes)
     low, _ = _interval(successes, forks, prior, alpha)
     _, high = _interval(successes + outcomes.count("blocked"), forks, prior, alpha)
@@ -191,9 +215,11 @@ def _rate(step: int, outcomes: list[ForkOutcome], prior: tuple[float, float], al
 
 
 def _interval(successes: int, forks: int, prior: tuple[float, float], alpha: float) -> tuple[float, float]:
-    """Return a beta-binomial confidence sequence's interval, rounded outward to thousandths.
+    """Return a confidence interval for a success rate, rounded outward to thousandths.
 
-    It holds whenever the sampling stops. `prior` must be chosen before the forks run, and affects only the width.
+    The interval is from a beta-binomial confidence sequence, so it is valid no matter when the search stops. `prior` is
+    the two parameters of a beta distribution. It must be chosen before the forks run, and affects only the interval's
+    width.
     """
 
     def log_beta(a: float, b: float) -> float:

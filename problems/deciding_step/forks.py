@@ -57,7 +57,7 @@ class ForkRunner:
         pass_at: The lowest score that is a success. The default is the top of the scorer's range, or else 1.
         setup: A function that yields each fork's `deps`.
         stand_ins: The functions that run in place of tools, by tool name.
-        allow: The tools that only read, although checkrein cannot know that.
+        allow: The tools that may run, because you know that they only read.
         allow_hosts: The hosts that the agent's own code may connect to.
 
     Raises:
@@ -93,9 +93,11 @@ class ForkRunner:
         self._check_tools()
 
     def confirm_failure(self) -> ScoredFork:
-        """Run the fork that keeps every step. Raise `CheckreinError` unless the target repeats the failed task.
+        """Replay the task with every recorded step kept, to check that the failure repeats. Return that fork.
 
-        Otherwise a target that crashes at once, or a scorer that is set up wrongly, would seem to fail from the start.
+        Raise `CheckreinError` if the target does not take the recorded steps, or if the recorded result passes the
+        scorer. Without this check, a target that crashes at once, or a scorer that is set up wrongly, would lead to the
+        false verdict that the task fails from the start.
         """
         fork = self.run(self.steps + 1)
         done = fork.replay
@@ -217,7 +219,11 @@ class ForkRunner:
 
 
 def _write_with_recorded_error(fork: Trace, first_live_step: int) -> str | None:
-    """Return a write tool that the fork called in a live step, and that got the recorded call's error as its result."""
+    """Return the name of a write tool that gave the fork a recorded error in a live step, or None if none did.
+
+    A fork does not run a write tool, and may reuse the tool's recorded result. If that result is an error, the fork's
+    outcome is unknown, because a real call might have succeeded.
+    """
     live = (call for call in fork.tool_calls if (call.step or 0) >= first_live_step)
     reused = (call for call in live if names.REPLAYED in call.span.attributes)
     return next((call.name for call in reused if call.error or error_in(call.result) is not None), None)

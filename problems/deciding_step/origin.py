@@ -19,7 +19,7 @@ class TaskOrigin:
     """What a fork needs in order to run and be scored as the recorded task was.
 
     Attributes:
-        case: The case of the task's trial. For any other task, a case that is made from the trace.
+        case: The case of the task's trial. If the task was not a trial, the case is made from the trace.
         prompt: The prompt that the trial's run tested.
         overrides: The `model` and `params` that the run gave in place of the target's own.
         setup: The name of the run's setup function, "" if it has no name, or None if the run had none.
@@ -32,7 +32,10 @@ class TaskOrigin:
 
 
 def origin_of(recording: Recording, expected: Any = None) -> TaskOrigin:
-    """Return the origin of a recorded task. `expected`, if given, replaces the expected value of its case."""
+    """Return the case and the settings with which a recorded task ran.
+
+    `expected`, if given, replaces the case's expected value.
+    """
     case, spec = _stored_trial(recording)
     if case is None:
         call = recording.call()
@@ -50,7 +53,10 @@ def origin_of(recording: Recording, expected: Any = None) -> TaskOrigin:
 
 
 def _stored_trial(recording: Recording) -> tuple[Case | None, RunSpec | None]:
-    """Return the case and the run's settings, if the task is a trial of a run that is still stored."""
+    """Return the case of the recorded task, and the settings of the evaluation run in which it was a trial.
+
+    Both are None if the task was not a trial, or if its run is no longer stored.
+    """
     trace = recording.trace
     if not (run := trace.top.facts.get("run")):
         return None, None

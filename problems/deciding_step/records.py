@@ -20,7 +20,11 @@ class ForkRate:
 
 @dataclass(frozen=True)
 class ForkCount:
-    """How the forks that ran live from `step` ended. The search chose their number, so they give no fair rate."""
+    """How many of the forks that ran live from `step` succeeded, failed, or were blocked by a write tool.
+
+    Do not compute a success rate from these counts. It would be biased, because the search decided from earlier
+    outcomes how many forks to run.
+    """
 
     step: int
     succeeded: int
@@ -33,14 +37,15 @@ class DecidingStep:
     """What forks of one failed task showed. It holds no text from the trace.
 
     Attributes:
-        verdict: Whether a deciding step was found, the task fails from its start, or the forks do not tell.
+        verdict: Whether a deciding step was found, the task fails from its start, or the forks cannot tell.
         step: The number of the deciding step, if one was found.
         steps: The number of steps in the trace.
         score: The name of the score that decided whether a fork succeeded.
-        before: The success of forks that run the deciding step again. With no such step, that of forks from the start.
-        after: The success of forks that keep the deciding step as it was recorded.
-        likely_steps: If the forks do not tell, the steps that they point to.
-        stopped_by: The limit that ended the search before it could tell.
+        before: The success rate of forks that run the deciding step again. If no deciding step was found, this is the
+            rate of forks that ran live from step 1.
+        after: The success rate of forks that keep the deciding step as it was recorded.
+        likely_steps: The steps that are most likely to be the deciding one, if the search ended with no verdict.
+        stopped_by: The limit that ended the search before it had a verdict.
         forks: The number of forks that ran, including those with no result.
         missing: The number of forks that have no result because of an outage or a scorer's error.
         blocked: The number of forks whose outcome is unknown, because a write tool gave an error instead of running.

@@ -1,4 +1,4 @@
-"""A search's result in words, for the command and the dashboard."""
+"""Describing the result of a search for the deciding step in words, for `checkrein why` and the dashboard."""
 
 from ...core.display import plural
 from .records import DecidingStep, ForkRate, SearchLimit
@@ -41,7 +41,7 @@ def findings(result: DecidingStep) -> list[str]:
 
 
 def caveats(result: DecidingStep) -> list[str]:
-    """Return a sentence for each kind of fork that had no result."""
+    """Return sentences that say how many forks had no result, and how many were blocked by a write tool."""
     counts = {
         "had no result, and did not count.": result.missing,
         "called a write tool. The intervals allow for either outcome of those.": result.blocked,

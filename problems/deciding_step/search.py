@@ -14,7 +14,8 @@ from .forks import ForkRunner, ScoredFork
 from .records import DecidingStep, SearchLimit
 from .service import DecidingSteps
 
-MAX_WITHOUT_RESULT = 6  # the search stops if this many forks have no result, and they are a third of all forks
+# The search stops once this many forks, and at least a third of all forks, are missing or blocked.
+MAX_WITHOUT_RESULT = 6
 
 
 class _ForkTally:
@@ -22,10 +23,11 @@ class _ForkTally:
 
     def __init__(self, max_forks: int, max_cost: float | None, recorded_usd: float) -> None:
         self._max_forks, self._limits = max_forks, JobLimits(max_cost=max_cost, unit="fork")
-        self._fork_usd, self._scoring_usd = recorded_usd, 0.0  # the most that one fork and one scoring have cost
+        # The highest costs so far of running a fork and of scoring one.
+        self._fork_usd, self._scoring_usd = recorded_usd, 0.0
         self.forks = self.unpriced_calls = 0
-        self.missing: list[str] = []  # the reason of each fork
-        self.blocked: list[str] = []  # the first blocked tool of each fork
+        self.missing: list[str] = []  # for each fork that had no result, the reason
+        self.blocked: list[str] = []  # for each blocked fork, the first write tool that did not run
 
     @property
     def cost_usd(self) -> float | None:
@@ -119,7 +121,11 @@ def _explain_lost_forks(tally: _ForkTally) -> None:
 
 
 def _store(result: DecidingStep) -> None:
-    """Store the result if its trace is stored, since only the pruning of that trace deletes it."""
+    """Store the result, unless no fork had an outcome or the failed task's trace is not stored.
+
+    A result is deleted only when its trace is pruned. So the result for a trace that exists only as a saved file would
+    never be deleted.
+    """
     try:
         if result.by_step and use(Store).span_ids(result.trace_id):
             use(DecidingSteps).save(result)

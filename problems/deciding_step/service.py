@@ -1,4 +1,4 @@
-"""`DecidingSteps`, the service that keeps the result of each trace's search."""
+"""`DecidingSteps`, the service that stores the result of `checkrein why` for each trace."""
 
 import time
 from dataclasses import replace
@@ -13,7 +13,10 @@ class DecidingSteps(Service):
 
     @operation("ingest", also="read")
     def save(self, result: DecidingStep) -> None:
-        """Store a result in place of its trace's earlier one. A search that cannot tell never replaces one that did."""
+        """Store a result, replacing any earlier result for the same trace.
+
+        A result with the verdict "cannot_tell" is dropped if the stored result has another verdict.
+        """
         row = (result.trace_id, result.verdict, to_json(replace(result, time_ns=time.time_ns())))
         with self.catalog.write() as db:
             db.execute(

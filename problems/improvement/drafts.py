@@ -36,9 +36,11 @@ def front_matter_of(source: PromptRef) -> str | None:
 
 
 def write_draft(path: Path, draft: Prompt, front_matter: str | None, diff: str) -> None:
-    """Write the draft and its diff. `front_matter` is that of the original's file, if it has one.
+    """Write the draft to `path`, and its diff beside it.
 
-    Only the version number changes, to the next free minor version, so that `checkrein prompts add` accepts the file.
+    `front_matter` is the front matter of the original prompt's file, or None if the original is not from a file. It is
+    copied unchanged, except that the version becomes the next free minor version. That lets `checkrein prompts add`
+    accept the file.
     """
     if path.is_file() and read_prompt_file(path).template == draft.template:  # an earlier call wrote it
         return

@@ -22,8 +22,8 @@ from ...versions.rubrics import wrap_in_tags
 from .templates import template_refusal
 
 TIME_LIMIT_SECONDS = 300  # per call
-REASONING_TOKENS = 2000  # allowed for in the estimate of a reply's cost
-MAX_PART_LENGTH = 4000  # characters in each part of a trial, such as its steps
+REASONING_TOKENS = 2000  # output tokens that the cost estimate adds for reasoning
+MAX_PART_LENGTH = 4000  # the most characters to send of a trial's input, of its steps, of its answer, and so on
 _INSTRUCTIONS = """You improve the prompt of an AI agent. You get the current prompt, and trials in which the agent \
 did badly with it. Work out what the prompt lacks or gets wrong, and write a better one.
 
@@ -61,7 +61,11 @@ class Proposer:
         return StepCharge(attributes).usd(use(Store).prices())
 
     def ask(self, request: str, source: str | None) -> tuple[str | None, str | None, list[Trace]]:
-        """Return the reply, or else the cause of the failure, and the call's traces. `source` is a trial's trace."""
+        """Send `request` to the proposer's model, and return `(reply, failure, traces)`.
+
+        If the call failed, `reply` is None and `failure` says why. `traces` are the traces of the call. They are linked
+        to `source`, the trace id of a failed trial.
+        """
         with observe("proposer", source=source) as observation:
             result = self._agent.run(request)
         traces = observation.traces()
@@ -69,7 +73,10 @@ class Proposer:
         return to_text(result.output or "") if has_replied else None, result.reason, traces
 
     def read(self, reply: str, traces: Sequence[Trace]) -> tuple[str | None, str | None]:
-        """Return the template in a reply and None, or else None and the reason why the reply cannot be used."""
+        """Extract the proposed template from the model's reply, and return `(template, refusal)`.
+
+        If the reply cannot be used, `template` is None and `refusal` says why. Otherwise `refusal` is None.
+        """
         marked = _MARKED.match(reply)
         if (marked and not marked[2]) or any(map(_is_cut_off, traces)):
             return None, "It was cut off before its end."
@@ -81,7 +88,10 @@ class Proposer:
 
 
 def proposal_request(template: str, failures: Sequence[Attempt], last_refusal: str | None) -> str:
-    """Return the proposer's input. Each text is in a tag that the text cannot close."""
+    """Build the message for the proposer: the template, the failed trials, and why the last proposal was refused.
+
+    Each text is wrapped in an XML-style tag that nothing in the text can close.
+    """
     parts = {"current_prompt": template}
     for number, attempt in enumerate(failures, 1):
         parts |= {f"trial_{number}_{name}": _clipped(text) for name, text in _parts(attempt).items() if text}
@@ -111,6 +121,6 @@ def _parts(attempt: Attempt) -> dict[str, str]:
 
 
 def _clipped(text: str) -> str:
-    """Cut the middle out of a long text, because a trace often goes wrong near its end."""
+    """Cut the middle out of a long text. The end is kept, because a trace often goes wrong near its end."""
     half = MAX_PART_LENGTH // 2
     return text if len(text) <= MAX_PART_LENGTH else f"{text[:half]}\n[...]\n{text[-half:]}"

@@ -1,4 +1,4 @@
-"""The stored progress of one improvement. The field names are part of the stored format."""
+"""The stored progress of one `checkrein improve`. The field names are part of the stored format."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -18,7 +18,10 @@ class PromptProposal:
 
 @dataclass
 class ImprovementRecord:
-    """What one improvement has done so far. A case appears only as its key, which is a hash of its input."""
+    """What one `checkrein improve` has done so far.
+
+    Cases are stored only as hashes. A case's key is the hash of its input.
+    """
 
     id: str
     prompt: str  # the name of the prompt
@@ -26,14 +29,15 @@ class ImprovementRecord:
     searched: list[str]  # the keys of the cases that the search may use
     held_out: list[str]  # the keys of the cases of the final comparison
     score: str | None = None  # the primary score's name, known once a trial has completed
-    has_asked: bool = False  # whether the target has asked for the prompt
-    has_model_calls: bool = False  # whether a trial has recorded one; if none has, the cost is unknown
+    has_asked: bool = False  # whether the target has loaded the prompt in any trial
+    has_model_calls: bool = False  # whether any trial has recorded a model call; if not, the cost is unknown
     scores: dict[str, dict[str, SearchScore]] = field(default_factory=dict)  # by version, then by a hash of the case
-    trial_usd: dict[str, list[float]] = field(default_factory=dict)  # each trial's cost with its scorers', by version
+    # By version, the cost of each trial, including its scorers.
+    trial_usd: dict[str, list[float]] = field(default_factory=dict)
     proposals: list[PromptProposal] = field(default_factory=list)
-    spent_usd: float = 0.0  # on the search, with the proposer
+    spent_usd: float = 0.0  # the cost of the search so far, including the proposer
     has_unknown_cost: bool = False
     stopped: str | None = None  # why the search ended
-    chosen: str | None = None  # the template in the final comparison; once it is set, the held-out cases are used
+    chosen: str | None = None  # the template for the final comparison; once set, the held-out cases count as used
     has_verdict: bool = False
-    earlier_tests: int = 0  # how many other improvements had used any of the held-out cases by then
+    earlier_tests: int = 0  # how many other improvements had used any of the held-out cases when the search ended

@@ -51,10 +51,12 @@ class Improvement(Reported):
 
     @property
     def verdict(self) -> ImprovementVerdict:
-        """The comparison's verdict, or "no_candidate" with no draft, or "unfinished" if the comparison must be resumed.
+        """The verdict of the comparison on the held-out cases.
 
-        On cases that were used before, "better" needs a p-value below 0.05 divided by the number of tests on them.
-        A win that the missing scores could overturn is "inconclusive".
+        It is "no_candidate" if there is no draft, and "unfinished" if the comparison must be resumed.
+
+        A win becomes "inconclusive" if the missing scores could overturn it. In the Nth test on the same held-out
+        cases, a win also becomes "inconclusive" unless its p-value is below 0.05 / N.
         """
         if self.comparison is None:
             return "unfinished" if self.draft else "no_candidate"

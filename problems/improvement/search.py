@@ -1,7 +1,9 @@
-"""The search for a better template. gepa picks the template to rewrite and the cases to try, and this runs them.
+"""The search for a better template, using the gepa package.
+
+gepa picks the template to rewrite and the cases to try. This module runs the trials and calls the proposer.
 
 gepa's choices depend only on its seed and on the scores and proposals that it gets. Those are stored, so a resume
-starts gepa again and answers it from the record. gepa writes no file, and nothing is pickled.
+starts gepa again and gives it the stored values. gepa writes no file, and nothing is pickled.
 """
 
 import math
@@ -30,15 +32,18 @@ from .records import ImprovementRecord, PromptProposal
 from .service import ImprovementLog
 from .templates import with_template
 
-BATCH_SIZE = 5  # training cases in each round
-RESERVE_FACTOR = 1.25  # the final comparison may cost this much more than its estimate
+BATCH_SIZE = 5  # the number of training cases that gepa tries before it asks for a proposal
+RESERVE_FACTOR = 1.25  # the search sets aside this multiple of the estimated cost of the final comparison
 IDLE_PASSES = 3  # the search ends after this many passes over the training cases with no failure to read
 RESUME_HINT = "To continue, give the same command with --resume."
-_TEXT = "template"  # the name of the only text that gepa changes
+_TEXT = "template"  # gepa optimizes a dict of named texts; this is the only key
 
 
 class _SearchEnded(BaseException):
-    """Ends gepa's loop. It is no `Exception`, because gepa would catch that and call the proposer again."""
+    """Raised to end gepa's loop.
+
+    It derives from `BaseException`, because gepa would catch an `Exception` and call the proposer again.
+    """
 
     def __init__(self, reason: str = "", error: Exception | None = None) -> None:
         self.reason, self.error = reason, error
@@ -57,9 +62,12 @@ def load_gepa() -> Callable[..., Any]:
 
 
 class PromptSearch:
-    """One search, and the adapter that gepa calls. It never gets a held-out case, only the number of their trials.
+    """One search for a better template. This object is also the adapter whose methods gepa calls.
 
-    `limits.max_cost` is the cap for the whole improvement, of which a resumed `record` has already spent a part.
+    The search never gets a held-out case. To set money aside for the final comparison, it gets `final_trials`, the
+    number of trials that each version will have in that comparison.
+
+    `limits.max_cost` is the cap for the whole improvement. After a resume, `record.spent_usd` counts against it.
     """
 
     def __init__(
@@ -76,7 +84,7 @@ class PromptSearch:
     ) -> None:
         self._record, self._original, self._runner, self._proposer = record, original, runner, proposer
         self._training, self._validation, self._limits = training, validation, limits
-        self._max_proposals, self._final_trials = max_proposals, final_trials  # the trials are for each version
+        self._max_proposals, self._final_trials = max_proposals, final_trials  # `final_trials` is per version
         self._cap = limits.max_cost
         self._proposed = self._idle_rounds = 0
         self._last_error = ""
@@ -85,7 +93,10 @@ class PromptSearch:
         self._training_ids = {case.id for case in training}
 
     def run(self) -> str | None:
-        """Search, and return the best template on the validation cases. Return None if that is the original."""
+        """Search, and return the template that scored best on the validation cases.
+
+        Return None if no proposal beat the original.
+        """
         if self._cap and self._proposer.estimate_usd("") is None:
             raise CheckreinError(
                 "The spending cap cannot be enforced, because the price of the proposer's model is not known. "
@@ -115,7 +126,7 @@ class PromptSearch:
         return best if best and gains[best] > 0 else None
 
     def evaluate(self, batch: list[Case], candidate: Mapping[str, str], capture_traces: bool = False) -> Any:
-        """Return a template's scores on some cases, for gepa. Run only the trials that the record lacks."""
+        """Return a template's scores on the cases in `batch`, for gepa. Run only the trials that are not yet stored."""
         from gepa.core.adapter import EvaluationBatch
 
         with _ending_on_error():
@@ -129,13 +140,17 @@ class PromptSearch:
             return EvaluationBatch([None] * len(batch), scores, list(batch) if capture_traces else None)
 
     def make_reflective_dataset(self, candidate: Mapping[str, str], eval_batch: Any, components_to_update: Any) -> Any:
-        """Pass the cases of a round on to `propose_new_texts`."""
+        """Return the cases that gepa has just evaluated. gepa passes this value on to `propose_new_texts`."""
         return {_TEXT: [{"case": case} for case in eval_batch.trajectories]}
 
     def propose_new_texts(
         self, candidate: Mapping[str, str], reflective_dataset: Any, components_to_update: Any
     ) -> dict[str, str]:
-        """Return the next template for gepa to try. An unchanged template costs nothing, and gepa discards it."""
+        """Return the next template for gepa to try.
+
+        If no case failed, or the proposal was refused, return `candidate` unchanged. gepa then discards it, and no
+        trial runs, because its scores are already stored.
+        """
         with _ending_on_error():
             prompt = with_template(self._original, candidate[_TEXT])
             cases = {each["case"].id: each["case"] for each in reflective_dataset[_TEXT]}.values()
@@ -154,11 +169,16 @@ class PromptSearch:
             return {_TEXT: self._record.proposals[self._proposed - 1].template or candidate[_TEXT]}
 
     def _start(self) -> None:
-        """Run the original on the validation cases, and check that a search can tell its proposals apart."""
+        """Run the original prompt on the validation cases.
+
+        Raise `CheckreinError` if a search would be pointless: no trial gets a score, or the target never loads the
+        prompt.
+        """
         record, original = self._record, self._original
         for cases in (self._validation[:BATCH_SIZE], self._validation):  # the first few show what a trial costs
             self._run_trials(original, [case for case in cases if not self._has_run(original, case)])
-        is_broken = record.score is None and not record.has_model_calls  # a prompt may cure a loop, but not this
+        # No trial was scored or even called a model, which a new prompt cannot fix.
+        is_broken = record.score is None and not record.has_model_calls
         if is_broken or all(self._score(original, case) is None for case in self._validation):
             record.scores.clear()
             raise CheckreinError(f"No trial of {original.ref} completed with a score. {self._last_error}".strip())
@@ -178,7 +198,8 @@ class PromptSearch:
             prompt.template, attempts, record.proposals[-1].refusal if record.proposals else None
         )
         most_usd = max([self._proposer.estimate_usd(request) or 0.0, *(each.cost_usd for each in record.proposals)])
-        self._check_room(prompt, BATCH_SIZE + len(self._validation), most_usd)  # a proposal must also be tried
+        # The cap must cover the proposal's trials as well as the proposer's call.
+        self._check_room(prompt, BATCH_SIZE + len(self._validation), most_usd)
         reply, failure, traces = self._proposer.ask(request, attempts[0].trial.trace_id)
         cost = self._add_cost(traces)
         if reply is not None:
@@ -239,7 +260,11 @@ class PromptSearch:
         return cost
 
     def _check_room(self, prompt: Prompt, trials: int, more_usd: float = 0.0) -> None:
-        """End the search unless these trials of `prompt`, and then the final comparison, fit within the cap."""
+        """End the search if going on would leave too little of the spending cap for the final comparison.
+
+        Going on costs `trials` trials of `prompt`, plus `more_usd` dollars. If the money runs short before the first
+        proposal, raise `CheckreinError`.
+        """
         record = self._record
         means = {version: fmean(costs) for version, costs in record.trial_usd.items()}
         if not self._cap or self._original.version not in means:
@@ -265,7 +290,10 @@ class PromptSearch:
         return self._lowest if score == "failed" else score
 
     def _gain(self, template: str) -> float:
-        """Return a template's total gain over the original, or 0 if it has not run on most of the validation cases."""
+        """Return the template's score minus the original's score, summed over the validation cases.
+
+        Return 0 unless the template has run on more than half of those cases.
+        """
         prompt = with_template(self._original, template)
         if sum(self._has_run(prompt, case) for case in self._validation) <= len(self._validation) / 2:
             return 0

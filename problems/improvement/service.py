@@ -10,7 +10,7 @@ _RECORD = TypeAdapter(ImprovementRecord)
 
 
 class ImprovementLog(Service):
-    """The improvements of a workspace."""
+    """The stored progress of each `checkrein improve` in a workspace."""
 
     @operation("ingest", also="read")
     def save(self, record: ImprovementRecord) -> None:

@@ -1,7 +1,7 @@
 """Dividing the cases between the search and the final comparison.
 
-Cases with the same input have the same key, and stay together. Once a proposer has run, each key keeps its side in
-every later improvement of that prompt.
+A case's key is a hash of its input, so cases with the same input stay together. Once the proposer has replied, the
+division is permanent: later improvements of that prompt never hold out a searched key, or search on a held-out key.
 """
 
 import re
@@ -22,10 +22,13 @@ CaseGroups = dict[str, list[Case]]  # by key
 
 
 def group_cases(data: Dataset) -> CaseGroups:
-    """Group the cases by key, in an order that is random but does not depend on the order of the file."""
+    """Group the cases by key, which is a hash of the case's input.
+
+    The groups are sorted by key. That shuffles them in a way that does not depend on the order of the file.
+    """
     cases = sorted(data, key=lambda case: case.id)
     keys = [digest(_words([[turn.input for turn in case.turns] or [case.input], case.goal])) for case in cases]
-    if len(set(keys)) == 1:  # the question is in the template's variables
+    if len(set(keys)) == 1:  # all inputs are the same, so the cases differ only in their template variables
         keys = [digest(_words(case.variables)) for case in cases]
     groups: CaseGroups = {key: [] for key in sorted(keys)}
     for key, case in zip(keys, cases, strict=True):
@@ -36,9 +39,12 @@ def group_cases(data: Dataset) -> CaseGroups:
 def split_keys(
     keys: Sequence[str], share: float, earlier: Sequence[ImprovementRecord], retest: bool
 ) -> tuple[list[str], list[str]]:
-    """Return the keys for the search, and the keys to hold out. `share` of the new keys are held out.
+    """Return the keys for the search, and the keys to hold out. A key is a hash of a case's input.
 
-    A key that an earlier comparison used is in neither list, unless `retest` holds it out again.
+    Keys that the `earlier` improvements have already divided stay where they were. Of the other keys, the fraction
+    `share` is held out, or more if the verdict needs more.
+
+    A key that an earlier final comparison used is in neither list, unless `retest` holds it out again.
     """
     started = [record for record in earlier if record.proposals]
     searched = {key for record in started for key in record.searched}
@@ -73,14 +79,21 @@ def earlier_tests(record: ImprovementRecord, others: Sequence[ImprovementRecord]
 
 
 def training_and_validation(groups: CaseGroups, keys: Sequence[str]) -> tuple[list[Case], list[Case]]:
-    """Return the search's cases whose failures the proposer reads, and those on which the best prompt is chosen."""
+    """Divide the search's cases into `(training, validation)`.
+
+    The proposer reads the failures on the training cases. The scores on the validation cases pick the best prompt. With
+    fewer than `MIN_TO_DIVIDE` keys, both lists cover all of `keys`.
+    """
     size = min(len(keys) // 2, MAX_VALIDATION)
     training, validation = (keys[size:], keys[:size]) if len(keys) >= MIN_TO_DIVIDE else (keys, keys)
     return [case for key in training for case in groups[key]], [groups[key][0] for key in validation]
 
 
 def _words(value: object) -> object:
-    """Return `value` with each text stripped of differences in case, spacing and the punctuation that ends a word."""
+    """Normalize each string in `value`, so that "Where is it?" equals "where is  it".
+
+    This removes differences in capitals, in spacing, and in the punctuation that ends a word.
+    """
     if isinstance(value, dict):
         return {name: _words(item) for name, item in value.items()}
     if isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""Checking that a proposed template has the tags of the original, and no others."""
+"""Checking that a proposed template has the Jinja tags of the original, and no others."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,7 +19,8 @@ def with_template(prompt: Prompt, template: str) -> Prompt:
 def template_refusal(original: str, proposed: str) -> str | None:
     """Return why `proposed` may not replace `original`, or None if it may.
 
-    Only plain text may change. A variable may move, but not past a statement such as `{% if %}`, which may guard it.
+    Only plain text may change. A variable may move, but not past a statement such as `{% if %}`, because the variable
+    may be valid only inside that statement.
     """
     if not proposed:
         return "It is empty."
@@ -36,7 +37,7 @@ def template_refusal(original: str, proposed: str) -> str | None:
 
 
 def _tags(template: str) -> Iterator[tuple[str, ...]]:
-    """Yield the tokens of each expression, statement and comment. A raw block counts as plain text."""
+    """Yield the tokens of each Jinja expression, statement and comment. A `{% raw %}` block counts as plain text."""
     tokens: list[str] = []
     for _, kind, text in compile_template(template, "The template").environment.lex(template):
         if kind not in ("data", "whitespace", "raw_begin", "raw_end"):
@@ -47,7 +48,7 @@ def _tags(template: str) -> Iterator[tuple[str, ...]]:
 
 
 def _structure(tags: list[tuple[str, ...]]) -> list[set[tuple[str, ...]]]:
-    """Group the tags into sets, each with one statement and the other tags that follow it."""
+    """Group Jinja tags into sets, starting a new set at each `{% ... %}` statement."""
     parts: list[set[tuple[str, ...]]] = [set()]
     for tag in tags:
         if tag[0].startswith("{%"):

@@ -73,11 +73,12 @@ def improve(
         target: The agent or function to run, as for `evaluate`.
         dataset: The cases: the path of a file, a list of dicts, or a DataFrame.
         prompt: The version to improve, such as `"support@production"`, or a prompt file.
-        scorers: One scorer or several. The first decides, and the proposer reads the reasons of all.
+        scorers: One scorer or several. The first decides the verdict. The proposer reads every scorer's reasons.
         proposer: The model that writes new templates. Defaults to `[judge] model`, and then to the prompt's model.
         proposer_params: Parameters for the proposer's calls, such as `max_tokens`.
         out: The draft's file, which must not exist. Defaults to `NAME-draft-HASH.md` in the current folder.
-        held_out: The share of the new inputs to keep for the final comparison.
+        held_out: The share of the inputs to keep for the final comparison. It applies only to inputs that no earlier
+            improvement of this prompt has divided.
         repeats: The number of trials per case in the final comparison.
         max_proposals: The most templates to ask the proposer for.
         max_cost: The most dollars for the whole improvement, including what it spent before a resume.
@@ -196,7 +197,8 @@ def _compare_once(
 ) -> Comparison | None:
     """Run the trials that the final comparison lacks, and return the comparison. Return None if it is unfinished.
 
-    An unfinished comparison gives no verdict, and a finished one runs no more trials. So there is only one verdict.
+    An unfinished comparison gives no verdict, and a finished one runs no more trials. So resuming can never produce a
+    second, different verdict.
     """
     try:
         runs = stored_runs(_run_names(record))
@@ -224,7 +226,10 @@ def _is_finished(runs: list[Run]) -> bool:
 
 
 def _comparison_cost(record: ImprovementRecord) -> tuple[float, bool]:
-    """Return what the final comparison has cost with its judges and simulated users, and whether that is all of it."""
+    """Return `(usd, is_known)` for the final comparison.
+
+    `usd` is its cost so far, including judges and simulated users. `is_known` is False if any call has no price.
+    """
     if record.chosen is None:
         return 0.0, True
     among = Filter(where={"run": [*_run_names(record)], "purpose": ["eval", *names.SIDE_PURPOSES]})

@@ -1,7 +1,8 @@
-"""Writing a tool's answer: a few sentences of our own, and then all of the data between two marks.
+"""Writing an MCP tool's answer: a few sentences from checkrein, and then the data between two tags.
 
-Stored text can be anywhere in the data, even in a key or an error, so no part of the data goes outside the marks. The
-data cannot close them: it is one line of JSON in which no tag can be written, and each answer has its own random mark.
+The tags mark the data as untrusted. Text from a trace can be anywhere in the data, even in a key or an error, so all of
+the data goes between them. The data cannot close the tags: it is one line of JSON in which the start of any tag is
+escaped, and the tags have a new random name in each answer.
 """
 
 import itertools
@@ -20,10 +21,10 @@ from ...tracing.queries.records import Filter
 
 MAX_ANSWER_BYTES = 30_000
 CUT = "…[cut]"
-_DATA_BYTES = MAX_ANSWER_BYTES - 1_500  # the rest is for the sentences
+_DATA_BYTES = MAX_ANSWER_BYTES - 1_500  # the rest is for checkrein's sentences around the data
 _SUMMARY_BYTES = 10_000
-_MAX_CHARACTER_BYTES = 12  # an escaped pair of surrogates
-_MIN_WIDTH = 64  # ids must stay whole
+_MAX_CHARACTER_BYTES = 12  # the longest JSON form of one character: an escaped surrogate pair
+_MIN_WIDTH = 64  # strings are never cut shorter than this, so that ids stay whole
 _MAX_KEYS = 100
 _MAX_DEPTH = 8
 _TAG_START = re.compile(r"<(?![ =\d])")
@@ -40,7 +41,7 @@ class ToolAnswer:
         total: The number of items on all pages, or None if there are more but their number is unknown.
         width: The most characters to keep of each text.
         how_to_read: A fixed sentence that says how to get a value that was cut.
-        period: The filter whose period the answer covers.
+        period: A filter whose start and end times are stated in the answer.
     """
 
     summary: dict[str, Any]
@@ -80,7 +81,7 @@ def write_answer(answer: ToolAnswer, offset: int, zone: ZoneInfo) -> str:
 
 
 def write_error(message: str, zone: ZoneInfo) -> str:
-    """Return the text for a call that failed. The message is marked too, because it may quote a stored value."""
+    """Return the answer for a failed call. `message` is tagged as untrusted, because it may quote a stored value."""
     data, is_cut = _fit({"error": message}, 2_000, _DATA_BYTES)
     return "\n".join([_present(zone), "The call failed." + " Its error was cut." * is_cut, _marked(data)])
 
@@ -121,7 +122,10 @@ def _marked(data: str) -> str:
 
 
 def _fit(value: Any, width: int, max_bytes: int) -> tuple[str, bool]:
-    """Return a value as JSON of at most `max_bytes`, and whether anything was cut."""
+    """Return `(text, is_cut)`: `value` as JSON of at most `max_bytes` bytes, and whether anything was cut.
+
+    Each string is cut to `width` characters, or to fewer if the JSON would still be too long.
+    """
     plain = json.loads(whole := to_json(value))
     while width >= _MIN_WIDTH:
         shortened = _shortened(plain, width, _MAX_DEPTH)
@@ -132,7 +136,10 @@ def _fit(value: Any, width: int, max_bytes: int) -> tuple[str, bool]:
 
 
 def _shortened(value: Any, width: int, depth: int) -> Any:
-    """Cut each text in a JSON value to `width` characters, and each list to a length in proportion."""
+    """Cut each string in a JSON value to `width` characters, and each list to `width // 8` items.
+
+    Objects keep at most `_MAX_KEYS` keys. Lists and objects that are nested deeper than `depth` are replaced by `CUT`.
+    """
     if isinstance(value, str):
         return value if len(value) <= width else value[:width] + CUT
     if not isinstance(value, list | dict):
@@ -148,6 +155,6 @@ def _shortened(value: Any, width: int, depth: int) -> Any:
 
 
 def _encode(value: Any) -> str:
-    """Return JSON in which the start of a tag, a line break and a control character are all escaped."""
+    """Return `value` as one line of JSON. Unprintable characters, and any `<` that could start a tag, are escaped."""
     text = _TAG_START.sub(r"\\u003c", to_json(value))
     return _BEYOND_ASCII.sub(lambda found: found[0] if found[0].isprintable() else json.dumps(found[0])[1:-1], text)

@@ -66,7 +66,7 @@ class FilterArguments(PageArguments):
     min_cost_usd: float | None = Field(None, ge=0, description="Only tasks that cost at least this much.")
 
     def to_filter(self, **more: Any) -> Filter:
-        """Return the filter that these arguments describe. `more` sets other fields of it."""
+        """Return the filter that these arguments describe. `more` is passed on to `Filter`."""
         since_ns, until_ns = self._time(self.since, end_of_day=False), self._time(self.until, end_of_day=True)
         if since_ns is not None and until_ns is not None and since_ns >= until_ns:
             raise CheckreinError(f"since ({self.since}) is not before until ({self.until}).")

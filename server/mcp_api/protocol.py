@@ -43,7 +43,7 @@ logger = logging.getLogger("checkrein.server")
 
 
 def create_server(zone: ZoneInfo) -> Server[Any]:
-    """Return the MCP server. `zone` is the time zone of a call that names none."""
+    """Return the MCP server. `zone` is the default time zone for tool calls."""
     one_at_a_time = anyio.CapacityLimiter(1)  # an assistant sends calls together, and each may need much memory
 
     async def list_tools(_context: object, _params: object) -> mcp_types.ListToolsResult:
@@ -53,7 +53,8 @@ def create_server(zone: ZoneInfo) -> Server[Any]:
         text, is_error = await anyio.to_thread.run_sync(
             _call, params.name, params.arguments or {}, zone, abandon_on_cancel=True, limiter=one_at_a_time
         )
-        # There is no structured content, because a client may show that to its model in place of the marked text.
+        # Send no `structuredContent`. A client may show that to its model instead of the text, and only the text tags
+        # the data as untrusted.
         return mcp_types.CallToolResult(content=[mcp_types.TextContent(type="text", text=text)], is_error=is_error)
 
     return Server(
@@ -90,7 +91,7 @@ def _call(name: str, given: dict[str, Any], zone: ZoneInfo) -> tuple[str, bool]:
         message = format_validation_error(error)
     except CheckreinError as error:
         message = str(error)
-    except Exception as error:  # the SDK would send its message unmarked
+    except Exception as error:  # the SDK would send the error's message without tagging it as untrusted
         logger.exception("The tool %s failed.", name)
         message = describe_exception(error)
     return write_error(message, zone), True
@@ -102,7 +103,11 @@ def _arguments_type(name: str) -> type[PageArguments]:
 
 
 def _describe(name: str, zone: ZoneInfo) -> mcp_types.Tool:
-    """Return a tool's description and schema. Some clients pass neither the server's instructions nor the date on."""
+    """Return a tool's description and input schema.
+
+    The description includes a note on costs and, if the tool takes a period, today's date. Some clients show their
+    model neither the server's instructions nor the date.
+    """
     schema = _arguments_type(name).model_json_schema()
     properties = {key: _plain_schema(each) for key, each in schema["properties"].items()}
     properties["time_zone"]["default"] = zone.key
@@ -127,6 +132,9 @@ def _describe(name: str, zone: ZoneInfo) -> mcp_types.Tool:
 
 
 def _plain_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """Remove an argument's title and its union with null, which some models' APIs reject."""
+    """Simplify an argument's JSON Schema: drop `title`, and turn "X or null" into "X".
+
+    Some models' APIs reject a union with null.
+    """
     merged = schema.get("anyOf", [{}])[0] | schema
     return {key: value for key, value in merged.items() if key not in ("anyOf", "title") and value is not None}

@@ -1,7 +1,7 @@
 """The tools that read the evidence about a version: `runs`, `compare` and `rollouts`.
 
-A tool's docstring is the description that an assistant reads. Runs are loaded with `stored_runs`, which never takes a
-name for the path of a file.
+A tool's docstring is the description that an assistant reads. Runs are loaded with `stored_runs`, which never treats a
+run's name as a file path, so these tools cannot be used to read files.
 """
 
 import math
@@ -25,7 +25,9 @@ from .answers import ToolAnswer, iso_time, with_iso_times
 from .arguments import PageArguments
 
 _READ_THE_TRACE = "The tool `trace` shows more of a trial that has a trace id."
-_TRIES_FIELDS = ("name", "baseline", "candidate", "verdict")  # many repeats would crowd out the other metrics
+# The fields to keep of each entry in a comparison's `tries`. With many repeats, whole entries would leave no room for
+# the other metrics.
+_TRIES_FIELDS = ("name", "baseline", "candidate", "verdict")
 _TRIAL_FIELDS = ("case", "trial", "trace_id", "outcome", "scores", "reasons", "error", "input", "expected", "output")
 
 
@@ -126,7 +128,11 @@ def _rollout(status: RolloutStatus, zone: ZoneInfo) -> dict[str, Any]:
 
 
 def _guard(guard: GuardEvidence, status: RolloutStatus) -> dict[str, Any]:
-    """Return a guard's evidence in its own unit. The stored figures are losses, which would read as the opposite."""
+    """Return the evidence about a rollout's guard, on the scale of the metric itself, such as a pass rate.
+
+    The stored figures are losses, for which higher is worse. A reader would take those for scores, and draw the
+    opposite conclusion.
+    """
     scale = GuardScale.of(guard, status.plan)
     return {
         "name": guard.name,

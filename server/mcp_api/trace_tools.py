@@ -25,8 +25,12 @@ from ...tracing.traces.trace import Trace, TraceSpan
 from .answers import ToolAnswer, iso_time, with_iso_times
 from .arguments import KEY_NAMES, FilterArguments, PageArguments, SelectionArguments
 
-PART_LENGTH = 1_400  # characters of one span's JSON in each item; a part fits in an answer even if all are escaped
-LISTED_WIDTH = 200  # below the length at which the store cuts a listed trace's texts, so that every cut is marked
+# A whole span's JSON is sent in pieces of this many characters. One piece fits in an answer even if every character is
+# escaped.
+PART_LENGTH = 1_400
+# The most characters of each text in a list of traces. The store also cuts these texts, at a greater length, so this
+# limit makes sure that every cut is marked.
+LISTED_WIDTH = 200
 
 
 class ProblemsArguments(FilterArguments):
@@ -164,7 +168,11 @@ def sql(arguments: SqlArguments) -> ToolAnswer:
 
 
 def _cost(priced_usd: float | None, unpriced_calls: int, text: str) -> dict[str, Any]:
-    """Return the fields of a cost. `cost_usd` is None unless every call has a price, so a part is never the whole."""
+    """Return the JSON fields that report a cost.
+
+    `cost_usd` is None unless every call has a price, so that a partial sum is never mistaken for the total. A partial
+    sum goes in `priced_usd`.
+    """
     fields = {
         "cost": "unknown" if priced_usd is None else text,
         "cost_usd": None if unpriced_calls else priced_usd,
@@ -212,7 +220,10 @@ def _whole_span(found: Trace, arguments: TraceArguments) -> ToolAnswer:
 
 
 def _why_empty(wanted: Filter, zone: ZoneInfo) -> str:
-    """Explain why no task matches, so that a wrong period or folder is not taken for an agent with no problems."""
+    """Return a message for a query that matched no task. It gives the period of the stored tasks, if there are any.
+
+    Otherwise an assistant that used the wrong period or folder might conclude that the agent has no problems.
+    """
     if wanted.run is not None:
         use(RunLog).load(wanted.run)  # raises if there is no such run
     if times := use(Store).time_range(Filter()):
