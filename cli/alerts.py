@@ -20,7 +20,7 @@ def alerts(
     only_open: Annotated[bool, typer.Option("--open", help="List only unresolved alerts.")] = False,
     json: JsonFlag = False,
 ) -> None:
-    """List alerts about rollouts, errors, latency, spending, and agents that stopped sending traces."""
+    """List alerts about rollouts, problems, errors, latency, spending, and agents that stopped sending traces."""
     if context.invoked_subcommand is None:
         _list(only_open, json)
 
@@ -28,8 +28,14 @@ def alerts(
 @app.command()
 def check(json: JsonFlag = False) -> None:
     """Check for alerts once, send any new ones, and list the open ones. `serve` does this automatically."""
+    from ..core.backend import use
+    from ..problems import Problems
+
     _alerts().watch_limits()
-    _alerts().announce()
+    try:
+        use(Problems).watch()
+    finally:
+        _alerts().announce()
     _list(True, json)
 
 

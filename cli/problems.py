@@ -10,7 +10,7 @@ from . import filters
 from .output import JsonFlag, note, print_json, show
 
 if TYPE_CHECKING:
-    from ..problems import ProblemReport
+    from ..problems import ModelReading, ProblemReport
 
 SHOWN_EXAMPLES = 3
 
@@ -44,6 +44,17 @@ def problems(
             "With --run, it defaults to the run's primary score.",
         ),
     ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="M",
+            help="A model that names the problems, and reads a sample of the other tasks for what the rules miss. "
+            "It is sent the text of those tasks.",
+        ),
+    ] = None,
+    sample: Annotated[
+        int | None, typer.Option(min=1, max=200, metavar="N", help="How many tasks the model reads. The default is 40.")
+    ] = None,
     with_closed: Annotated[bool, typer.Option("--all", help="Include dismissed and fixed problems.")] = False,
     limit: Annotated[int, typer.Option(min=1, max=10**4, metavar="N", help="How many to list.")] = 10,
     as_json: JsonFlag = False,
@@ -58,6 +69,8 @@ def problems(
     from ..problems import ProblemQuery, Problems
     from ..tracing.queries.records import ScoreBound
 
+    if sample and model is None:
+        raise CheckreinError("--sample says how many tasks a model reads, so it needs --model.")
     bad = None if score is None else ScoreBound.parse(score)
     if score and bad and bad.name == score.strip():
         raise CheckreinError(f"--score says which tasks are bad, so it needs a condition, such as '{bad.name}<1'.")
@@ -66,13 +79,21 @@ def problems(
     )
     wanted = filters.make_filter(since, until, month, tz, pairs, run, status, None)
     wanted = replace(wanted, min_cost_usd=min_cost, text=text)
-    report = use(Problems).find(ProblemQuery(wanted, bad, limit, with_closed))
+    query = ProblemQuery(wanted, bad, limit, with_closed, sample or 0)
+    if model is None:
+        report = use(Problems).find(query)
+    else:
+        from ..problems import find_with_model
+
+        report = find_with_model(query, model)
     if not report.tasks:
         note(filters.why_empty(wanted))
     if as_json:
         print_json(report)
     elif report.tasks:
         _show(report)
+    for failure in report.reading.failures if report.reading else ():
+        note(f"The model's reading is incomplete. {failure}")
 
 
 @app.command()
@@ -106,12 +127,42 @@ def _show(report: ProblemReport) -> None:
 
     show(scope_sentence(report))
     for problem in report.problems:
-        examples = " ".join(trace_id[:12] for trace_id in problem.examples[:SHOWN_EXAMPLES])
-        lines = [" · ".join(figures(problem, report.tasks)), *finding_lines(problem, report), f"Examples: {examples}"]
-        show("", f"{problem.id}  {problem.title}", *(" " * (len(problem.id) + 2) + line for line in lines))
+        lines = [" · ".join(figures(problem, report.tasks)), *finding_lines(problem, report)]
+        if problem.name:
+            lines.insert(0, f"The model calls it: {problem.name}")
+        _show_entry(problem.id, problem.title, lines, problem.examples)
+    if report.reading:
+        _show_reading(report, report.reading)
     for caveat in caveats(report):
         note(caveat)
     if len(report.problems) < report.total:
         note(f"Listed {len(report.problems):,} of {report.total:,}. Use --limit for more.")
-    if report.problems:
+    if report.problems or (report.reading and report.reading.problems):
         note("To select a problem's tasks, add --problem ID and the same filters to `traces`, `cost` or `dataset`.")
+
+
+def _show_reading(report: ProblemReport, reading: ModelReading) -> None:
+    from ..core.display import dollars, plural
+
+    tasks = plural(report.sampled_from, "bad task" if report.bad else "task")
+    if reading.sample_size:
+        total = len(reading.problems) + reading.closed
+        text = f"{reading.model} read {reading.sample_size:,} of the {tasks} in no problem"
+        text += f", and reported {plural(total, 'more problem')}."
+        text += f" Left out {reading.closed:,} as dismissed or fixed." * bool(reading.closed)
+        show("", text + " This is a model's unchecked reading of a sample." * bool(total))
+    elif not reading.failures:
+        why = f"the sample of the {tasks} in no problem has no recorded text" if report.sample else "no task is left"
+        show("", f"{reading.model} read no sample, because {why}.")
+    for problem in reading.problems:
+        size = f"{len(problem.trace_ids):,} of the {plural(reading.sample_size, 'task')} that the model read"
+        line = size if problem.state == "open" else f"{size} · {problem.state}"
+        _show_entry(problem.id, problem.title, [line], problem.trace_ids)
+    if reading.calls:
+        cost = dollars(reading.cost_usd, reading.unpriced_calls)
+        show("", f"Cost of the model's {plural(reading.calls, 'call')}: {cost}.")
+
+
+def _show_entry(problem_id: str, title: str, lines: list[str], trace_ids: list[str]) -> None:
+    examples = "Examples: " + " ".join(trace_id[:12] for trace_id in trace_ids[:SHOWN_EXAMPLES])
+    show("", f"{problem_id}  {title}", *(" " * (len(problem_id) + 2) + line for line in (*lines, examples)))

@@ -19,12 +19,14 @@ class ProblemQuery:
             below its best value.
         limit: The most problems to return.
         with_closed: Whether to include problems that were dismissed, or that were fixed and have not returned.
+        sample: The most tasks to choose for a model to read, up to 200.
     """
 
     filter: Filter = field(default_factory=Filter)
     bad: ScoreBound | None = None
     limit: int = 20
     with_closed: bool = False
+    sample: int = 0
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,7 @@ class Problem:
         findings: The finding that defines the problem, and then those that overlap with it.
         state: "returned" means that a task began after the problem was marked as fixed.
         decided_by: Who dismissed the problem or marked it as fixed.
+        name: A model's name for the problem, if one was asked. Nothing has checked it.
     """
 
     id: str
@@ -113,6 +116,44 @@ class Problem:
     findings: list[Finding]
     state: ProblemState = "open"
     decided_by: str | None = None
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class SampledProblem:
+    """A problem that a model reported in a sample. Nothing has checked it, and its size among all tasks is unknown.
+
+    Attributes:
+        title: What goes wrong, in the words of the model that first reported it.
+        trace_ids: The tasks of this sample that have it, according to the model, newest first.
+    """
+
+    id: str
+    title: str
+    trace_ids: list[str]
+    state: ProblemState = "open"
+
+
+@dataclass(frozen=True)
+class ModelReading:
+    """What a model reported in a sample of the tasks that are in no problem, and what its calls cost.
+
+    Attributes:
+        closed: The number of its problems that are left out because they were dismissed or fixed.
+        sample_size: The number of tasks that the model read.
+        calls: The number of questions that it was asked, including the one for the problems' names.
+        cost_usd: What they cost, apart from `unpriced_calls`. None if none has a price.
+        failures: Why a call failed, or why a part of a reply was ignored.
+    """
+
+    model: str
+    problems: list[SampledProblem]
+    closed: int
+    sample_size: int
+    calls: int
+    cost_usd: float | None
+    unpriced_calls: int
+    failures: list[str]
 
 
 @dataclass(frozen=True)
@@ -129,6 +170,10 @@ class ProblemReport:
         scored_tasks: The number of tasks that have that score.
         bad_tasks: The number of those that are bad.
         units: The number of distinct cases or users among the scored tasks. Each counts once in the tests.
+        sample: The trace ids of a random sample of the tasks that are in no problem, if the query asked for one. With
+            a score, it has only bad tasks.
+        sampled_from: The number of tasks from which the sample was drawn.
+        reading: What a model reported in that sample, if one was asked.
     """
 
     problems: list[Problem]
@@ -141,3 +186,6 @@ class ProblemReport:
     scored_tasks: int = 0
     bad_tasks: int = 0
     units: int = 0
+    sample: list[str] = field(default_factory=list)
+    sampled_from: int = 0
+    reading: ModelReading | None = None

@@ -1,6 +1,6 @@
 """`Problems`, the service that finds problems and keeps the decisions about them.
 
-The table `problems` holds no text from a trace. A problem's tasks are found again from its id whenever they are needed.
+A problem's tasks are found again from its id whenever they are needed, unless a model reported the problem.
 """
 
 import re
@@ -16,10 +16,13 @@ from ..core.errors import CheckreinError, NotFoundError
 from ..core.jsontext import from_json, to_json
 from ..core.service import Service, operation
 from ..evals.runs.run_log import RunLog
+from ..rollouts.alerts import resolve_alert
 from ..tracing.queries.records import Filter, ScoreBound
 from ..tracing.store import Store
+from ..tracing.store.storages import storage_of
+from .alert_state import alert_key, resolve_stale_alerts
 from .features import FAULTS, ID_LENGTH
-from .records import Problem, ProblemQuery, ProblemReport, ProblemState
+from .records import Problem, ProblemQuery, ProblemReport, ProblemState, SampledProblem
 
 if TYPE_CHECKING:
     from .scan import Scan
@@ -35,6 +38,7 @@ class Problems(Service):
 
         from .grouping import group_findings
         from .patterns import ScoreTests
+        from .samples import choose_sample
         from .summary import summarize
 
         scan = self._scan(query.filter, query.bad or self._bad_in_run(query.filter))
@@ -58,6 +62,7 @@ class Problems(Service):
             for group, state, by in shown[: max(query.limit, 0)]
         ]
         self._remember([problem for problem in problems if problem.id not in stored], scan.bad)
+        sample, sampled_from = choose_sample(scan, groups, query.sample) if query.sample > 0 else ([], 0)
         return ProblemReport(
             problems,
             total=len(shown),
@@ -69,12 +74,18 @@ class Problems(Service):
             scored_tasks=int(scan.is_scored.sum()),
             bad_tasks=int(scan.is_bad.sum()),
             units=len(np.unique(scan.units[scan.is_scored])),
+            sample=sample,
+            sampled_from=sampled_from,
         )
 
     @operation("read")
     def trace_ids(self, problem_id: str, wanted: Filter) -> list[str]:
         """Return the trace ids of a problem's tasks among those that match `wanted`, oldest first."""
         row = self._row(problem_id)
+        if row["by_model"]:
+            with self.catalog.read() as db:
+                stored = db.execute("SELECT trace_id FROM problem_tasks WHERE problem = ?", (row["id"],)).fetchall()
+            return list(self._starts([trace_id for (trace_id,) in stored], wanted))
         scan = self._scan(wanted, row["bad"] and from_json(ScoreBound, row["bad"]))
         feature = next((each for each in scan.features() if each.problem_id(scan.bad) == row["id"]), None)
         return [scan.trace_ids[task] for task in scan.problem_tasks(feature)] if feature else []
@@ -85,14 +96,59 @@ class Problems(Service):
 
         `by` is who decides, if the caller's key does not say.
         """
-        problem_id, who = self._row(problem_id)["id"], actor(by)
+        problem_id, who = str(self._row(problem_id)["id"]), actor(by)
         with self.catalog.write() as db:
             db.execute(
                 "UPDATE problems SET state = ?, decided_ns = ?, decided_by = ? WHERE id = ?",
                 (state, time.time_ns(), None if state == "open" else who, problem_id),
             )
             append_events(db, [AuditEvent(f"problem.{'reopened' if state == 'open' else state}", problem_id, who)])
+            if state != "open":
+                resolve_alert(db, alert_key(problem_id), time.time_ns(), self.workspace.settings.alerts)
         return problem_id
+
+    @operation("ingest", also="read")
+    def model_titles(self) -> list[str]:
+        """Return the titles of the problems that models have reported. Dismissed and fixed ones come first."""
+        query = "SELECT model_title FROM problems WHERE model_title IS NOT NULL ORDER BY state = 'open', found_ns DESC"
+        with self.catalog.read() as db:
+            return [title for (title,) in db.execute(query)]
+
+    @operation("ingest", also="read")
+    def add_sampled(self, found: dict[str, list[str]], read: list[str]) -> list[SampledProblem]:
+        """Store the problems that a model reported, and return them with their ids and states, largest first.
+
+        `found` has each problem's trace ids by its title, and `read` has the trace ids of the whole sample.
+        """
+        from .samples import store_sampled
+
+        starts = self._starts(read, Filter())  # a task that was pruned while the model read is not among these
+        kept = {title: ids for title, listed in found.items() if (ids := [each for each in listed if each in starts])}
+        problems = []
+        with self.catalog.write() as db:
+            for problem_id, tasks in store_sampled(db, kept, list(starts)).items():
+                row = db.execute("SELECT * FROM problems WHERE id = ?", (problem_id,)).fetchone()
+                newest = [trace_id for trace_id in reversed(starts) if trace_id in tasks]
+                problems.append(SampledProblem(problem_id, row["model_title"], newest, _state(row, starts[newest[0]])))
+        return sorted(problems, key=lambda problem: (-len(problem.trace_ids), problem.id))
+
+    @operation()
+    def watch(self, began_ns: int | None = None) -> None:
+        """Open an alert for each new or returned problem of recent production tasks, and resolve the stale alerts.
+
+        A workspace's first search raises no alert for the problems from before `began_ns`, which defaults to now.
+        """
+        if self.workspace.settings.alerts.problems and storage_of(self.workspace).exists():
+            from .alerting import raise_alerts
+
+            raise_alerts(self.workspace, began_ns or time.time_ns())
+        resolve_stale_alerts(self.workspace)
+
+    def _starts(self, trace_ids: list[str], wanted: Filter) -> dict[str, int]:
+        """Return the start time of each of these tasks that matches `wanted`, oldest first."""
+        allowed = trace_ids if wanted.trace_ids is None else list(set(trace_ids) & set(wanted.trace_ids))
+        listed = Store(self.workspace).ended_tasks(replace(wanted, trace_ids=allowed))
+        return {trace_id: start_ns for start_ns, trace_id in listed}
 
     def _scan(self, wanted: Filter, bad: ScoreBound | None) -> "Scan":
         from .scan import Scan

@@ -37,6 +37,7 @@ JOBS = [
     PeriodicJob("alerts", "checkrein.rollouts.alerts.service:announce", 2),
     PeriodicJob("watchdog", "checkrein.harness.workers.watchdog:run_watchdog", 2),
     PeriodicJob("limits", "checkrein.rollouts.alerts.service:watch_limits", 30),
+    PeriodicJob("problems", "checkrein.problems.alert_job:search_if_due", 2),
     PeriodicJob("upkeep", "checkrein.tracing.store.service:start_due_maintenance", 5),
     PeriodicJob("memory", "checkrein.server.process:free_memory", 5),
     PeriodicJob("judge", "checkrein.server.jobs:judge_live_traces", 30),

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["rollout", "error_rate", "latency", "spend", "silence"]
+Kind = Literal["rollout", "error_rate", "latency", "spend", "silence", "problem"]
 Delivery = Literal["waiting", "sent", "failed"]
 
 
 @dataclass(frozen=True)
 class Alert:
-    """A notice that a limit was exceeded or that a rollout decision was made."""
+    """A notice of an exceeded limit, a rollout decision, or a problem that is new or has returned."""
 
     key: str  # identifies the cause, which raises no second alert until this one is resolved
     kind: Kind

@@ -51,17 +51,17 @@ class Alerts(Service):
         """Open an alert for each exceeded limit. Resolve alerts whose limit is met again or was removed."""
         settings, now = self.workspace.settings.alerts, time.time_ns()
         found = {reading.key: reading for reading in read_limits(Store(self.workspace), settings, now)}
-        gone = {alert.key for alert in self.recent(True, -1) if alert.kind != "rollout"} - found.keys()
+        gone = {alert.key for alert in self.recent(True, -1) if alert.kind not in ("rollout", "problem")} - found.keys()
         if not found and not gone:
             return
         with self.catalog.write() as db:
             for key in gone:
-                _resolve_alert(db, key, now, settings)
+                resolve_alert(db, key, now, settings)
             for key, reading in found.items():
                 if reading.is_broken:
-                    _open_alert(db, Alert(key, reading.kind, reading.subject, "open", reading.text, now), settings)
+                    open_alert(db, Alert(key, reading.kind, reading.subject, "open", reading.text, now), settings)
                 elif reading.is_broken is not None:
-                    _resolve_alert(db, key, now, settings, reading.text)
+                    resolve_alert(db, key, now, settings, reading.text)
 
     @operation()
     def announce(self) -> None:
@@ -83,8 +83,8 @@ class Alerts(Service):
         if has_new_decisions:
             with self.catalog.write() as db:
                 for number, content, version, before in db.execute(new, (now - DAY_NS,)).fetchall():
-                    _resolve_alert(db, f"decision {before}", now, settings)
-                    _open_alert(db, _decision_alert(number, from_json(Decision, content), version), settings)
+                    resolve_alert(db, f"decision {before}", now, settings)
+                    open_alert(db, _decision_alert(number, from_json(Decision, content), version), settings)
         for channel, url in channels(settings).items():
             send_due(self.catalog, channel, url)
 
@@ -117,16 +117,21 @@ def watch_limits() -> None:
     use(Alerts).watch_limits()
 
 
-def _open_alert(db: sqlite3.Connection, alert: Alert, settings: AlertSettings) -> None:
-    """Store an alert and queue its messages, unless an unresolved alert has the same key."""
+def open_alert(db: sqlite3.Connection, alert: Alert, settings: AlertSettings, source: str | None = None) -> None:
+    """Store an alert and queue its messages, unless an unresolved alert has the same key.
+
+    `source` is the id of a trace from which the alert's text quotes. Pruning that trace erases the text.
+    """
     row = (alert.key, alert.kind, alert.subject, alert.state, alert.text, alert.opened_ns)
     for (number,) in db.execute(
         "INSERT OR IGNORE INTO alerts VALUES (NULL, ?, ?, ?, ?, ?, ?, NULL) RETURNING id", row
     ).fetchall():
         _queue_messages(db, number, alert, alert.opened_ns, settings)
+        if source:
+            db.execute("INSERT INTO alert_sources VALUES (?, ?)", (source, number))
 
 
-def _resolve_alert(
+def resolve_alert(
     db: sqlite3.Connection, key: str, now_ns: int, settings: AlertSettings, message: str | None = None
 ) -> None:
     """Mark the open alert with this `key` as resolved, if there is one.

@@ -55,7 +55,9 @@ _HAS_OTHER_TASKS = "trace_id IN (SELECT request FROM requests WHERE trace_id NOT
 _ADD_COPIES = f"""
     INSERT INTO chosen SELECT DISTINCT trace_id FROM stored ANTI JOIN chosen USING (trace_id)
     WHERE regexp_extract(attributes, '"{names.SOURCE}":"(\\w+)"', 1) IN (FROM chosen)
+        OR trace_id IN (SELECT trace_id FROM several_sources WHERE source IN (FROM chosen))
 """
+_SEVERAL_SOURCES = f"""'"{names.SOURCE}":"(\\w+ [\\w ]+)"'"""
 
 
 def find_deletion_targets(snapshot: Snapshot, request: PruneRequest) -> tuple[PruneResult, list[str]]:
@@ -87,6 +89,7 @@ def find_deletion_targets(snapshot: Snapshot, request: PruneRequest) -> tuple[Pr
             else "call IS NOT NULL"
         )
         db.execute(_ADD_REQUESTS.format(stays=stays))
+        db.register("several_sources", _several_sources(snapshot))
         while db.execute(_ADD_COPIES).fetchall() != [(0,)]:
             pass  # a copy may have copies of its own
 
@@ -103,6 +106,16 @@ def find_deletion_targets(snapshot: Snapshot, request: PruneRequest) -> tuple[Pr
     """)
     score_ids = _target_scores(snapshot, request)
     return PruneResult(sorted(found["trace_ids"]), found["spans"], len(score_ids), sorted(found["runs"])), score_ids
+
+
+def _several_sources(snapshot: Snapshot) -> pa.Table:
+    """Return a row for each source of each trace that copies text from more than one trace."""
+    copies = snapshot.rows(f"""
+        SELECT DISTINCT trace_id, regexp_extract(attributes, {_SEVERAL_SOURCES}, 1) AS sources
+        FROM stored WHERE regexp_matches(attributes, {_SEVERAL_SOURCES})
+    """)
+    rows = [{"trace_id": copy["trace_id"], "source": source} for copy in copies for source in copy["sources"].split()]
+    return pa.Table.from_pylist(rows, pa.schema({"trace_id": pa.string(), "source": pa.string()}))
 
 
 def _target_scores(snapshot: Snapshot, request: PruneRequest) -> list[str]:

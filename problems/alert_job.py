@@ -1,0 +1,93 @@
+"""The server's periodic search for problems that raise an alert.
+
+Each search runs in a process of its own, at a low priority. So it never holds the server's interpreter lock, and its
+libraries and memory are gone when it ends. The process runs this module with `-m`. Its arguments are the folder from
+which to search for settings, the workspace's folder, and the time at which alerts were turned on in this server.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from ..core.backend import LocalBackend, set_backend
+from ..core.errors import CheckreinError
+from ..core.workspace import Workspace, current_workspace
+from ..tracing.clickhouse.address import store_url
+from .alert_state import has_waiting_alerts, resolve_stale_alerts
+
+TIME_LIMIT_SECONDS = 900
+
+
+class ProblemSearchJob:
+    """Starts a search when one is due and spans have arrived. A call never waits for the search to end."""
+
+    def __init__(self) -> None:
+        self._began_ns = time.time_ns()
+        self._started_at = time.monotonic()
+        self._searched_writes = 0
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __call__(self) -> None:
+        if self._process:
+            self._collect(self._process)
+            return
+        workspace = current_workspace()
+        settings = workspace.settings.alerts
+        if not settings.problems:
+            self._began_ns = time.time_ns()
+        if time.monotonic() - self._started_at < 60 * settings.problems_minutes:
+            return
+        self._started_at, writes = time.monotonic(), _count_writes(workspace)
+        has_news = writes != self._searched_writes or store_url()  # other hosts write to ClickHouse unseen
+        if settings.problems and (has_news or has_waiting_alerts(workspace)):
+            self._process, self._searched_writes = self._start(workspace), writes
+        else:
+            resolve_stale_alerts(workspace)
+
+    def _start(self, workspace: Workspace) -> subprocess.Popen[bytes]:
+        arguments = str(workspace.start), str(workspace.home), str(self._began_ns)
+        env = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # numpy's other threads would only spin
+        null, pipe = subprocess.DEVNULL, subprocess.PIPE
+        command = [sys.executable, "-P", "-m", __name__, *arguments]
+        return subprocess.Popen(command, stdin=null, stdout=null, stderr=pipe, env=env)
+
+    def _collect(self, process: subprocess.Popen[bytes]) -> None:
+        """Forget the search's process if it has ended, and raise CheckreinError if it failed."""
+        is_late = time.monotonic() - self._started_at > TIME_LIMIT_SECONDS
+        if is_late:
+            process.kill()
+        try:
+            _, errors = process.communicate(timeout=0.1)
+        except subprocess.TimeoutExpired:
+            return
+        self._process = None
+        if process.returncode:
+            self._searched_writes = -1
+            cause = f"It took over {TIME_LIMIT_SECONDS} seconds." if is_late else errors.decode(errors="replace")[-500:]
+            raise CheckreinError(f"The search for problems failed, and will be retried. {cause}")
+
+
+search_if_due = ProblemSearchJob()
+
+
+def _count_writes(workspace: Workspace) -> int:
+    """Return a number that rises whenever spans are stored in the workspace's files."""
+    with workspace.catalog.read() as db:
+        query = "SELECT total(seq) FROM sqlite_sequence WHERE name IN ('staged', 'segments')"
+        return int(db.execute(query).fetchone()[0])
+
+
+def main(workspace: Workspace, began_ns: int) -> None:
+    """Search once. The server sends the alerts."""
+    if hasattr(os, "nice"):
+        os.nice(10)
+    from .service import Problems
+
+    set_backend(LocalBackend(workspace))
+    Problems(workspace).watch(began_ns)
+
+
+if __name__ == "__main__":
+    main(Workspace(Path(sys.argv[1]), Path(sys.argv[2])), int(sys.argv[3]))
