@@ -27,6 +27,8 @@ from .records import Problem, ProblemQuery, ProblemReport, ProblemState, Sampled
 if TYPE_CHECKING:
     from .scan import Scan
 
+MIN_BEST_SHARE = 0.1  # of a run's trials; if fewer have the best score, the median divides the bad tasks from the good
+
 
 class Problems(Service):
     """The operations on problems."""
@@ -156,11 +158,22 @@ class Problems(Service):
         return Scan(Store(self.workspace), wanted, bad)
 
     def _bad_in_run(self, wanted: Filter) -> ScoreBound | None:
-        """Return the condition for a bad task in the filter's run: its primary score is below the best value."""
+        """Return the condition for a bad task in the filter's run: its primary score is below the best value.
+
+        A score such as a similarity seldom has its best value, which would make every task bad. The median then divides
+        the tasks.
+        """
         if wanted.run is None:
             return None
-        info, _ = RunLog(self.workspace).load(wanted.run)
-        return ScoreBound(info.scores[0], "<", info.ranges.get(info.scores[0], (0, 1))[1]) if info.scores else None
+        info, trials = RunLog(self.workspace).load(wanted.run)
+        if not info.scores:
+            return None
+        name = info.scores[0]
+        values = sorted(value for trial in trials if (value := trial.score(name)) is not None)
+        best = info.ranges[name][1] if name in info.ranges else max([1, *values])
+        if values.count(best) < MIN_BEST_SHARE * len(values) and (median := values[len(values) // 2]) > values[0]:
+            return ScoreBound(name, "<", median)
+        return ScoreBound(name, "<", best)
 
     def _remember(self, problems: list[Problem], bad: ScoreBound | None) -> None:
         """Store the ids of new problems, so that a decision or a filter can name them."""

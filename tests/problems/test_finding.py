@@ -7,6 +7,7 @@ import pytest
 
 from checkrein.core.audit import AuditLog
 from checkrein.core.backend import use
+from checkrein.evals import evaluate
 from checkrein.evals.datasets import load_dataset
 from checkrein.problems import ProblemQuery, Problems, with_problem
 from checkrein.tracing import names
@@ -179,6 +180,18 @@ def test_replays_and_evaluations_are_not_mixed_with_production():
     for number, purpose in enumerate(("production", "eval", "eval", "replay", "shadow", "judge"), 1):
         keep(*Task(number, labels={names.PURPOSE: purpose}).ends(""))
     assert (find().tasks, find(filter=Filter(where={"purpose": ["eval"]})).tasks) == (1, 2)
+
+
+@pytest.mark.parametrize("scale", [0.1, 10])
+def test_a_runs_graded_score_divides_its_tasks(scale):
+    def grade(output):
+        return scale * ((1 if "invoice" in output else 7) + int(output.split()[-1]) / 100)
+
+    cases = [{"input": f"My {'invoice' if number % 2 else 'parcel'} {number}"} for number in range(40)]
+    evaluate(lambda text: text, cases, scorers=[grade], name="graded")
+    report = find(filter=Filter(run="graded"))
+    assert report.bad_tasks == 20
+    assert report.problems[0].title.endswith('goes with the word "invoice" in the input')
 
 
 def test_bad_input_is_explained():
