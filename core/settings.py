@@ -147,6 +147,8 @@ class AlertSettings(Section):
     env: str | None = None
     release: str | None = None
     agents: tuple[str, ...] = ()
+    problems: bool = True
+    problems_minutes: float = Field(default=5, gt=0, le=1_440)
 
 
 class EmbeddingSettings(Section):

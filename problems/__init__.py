@@ -9,6 +9,8 @@ Start with `service.Problems`. Its `find` runs these steps:
 - `rules.py` detects the faults. To add a kind of fault, start there.
 - `traits.py` lists a task's other features, and `patterns.py` tests which of them go with a bad score.
 - `grouping.py` joins the findings that overlap into problems, and `summary.py` adds each problem's figures.
+
+`model_reading.py` adds a model's reading of a sample. `alerting.py` decides which problems raise an alert.
 """
 
 import lazy_loader

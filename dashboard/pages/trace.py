@@ -74,7 +74,7 @@ def _source(trace: Trace) -> Html | None:
 
     Return None unless `trace` is a replay, a fork or a shadow, since other traces have no original.
     """
-    if not (source := trace.top.span.attributes.get(names.SOURCE)):
+    if not (source := trace.top.span.attributes.get(names.SOURCE)) or " " in str(source):  # it may list several
         return None
     text = [tag("span.muted", "follows "), str(source)[:12]]
     return link(text, view.to("diff", id=str(source), other=trace.trace_id), "chip")

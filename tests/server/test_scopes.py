@@ -46,7 +46,12 @@ OPERATIONS = {
         "read": "newest",
         ADMIN: "count_pruned forget",
     },
-    "Problems": {"read": "find trace_ids", "approve": "decide"},
+    "Problems": {
+        "read": "find trace_ids",
+        "approve": "decide",
+        "ingest+read": "add_sampled model_titles",
+        ADMIN: "watch",
+    },
     "PromptRegistry": {"ingest read": "get", "read": "versions", ADMIN: "add label"},
     "RateLimits": {"ingest": "correct take"},
     "Receivers": {ADMIN: "config"},

@@ -59,7 +59,8 @@ def observe(
         run: The id of the evaluation run.
         case: The id of the case.
         trial: The number of the trial.
-        source: The id of a trace whose text these tasks copy. Pruning that trace also deletes these tasks' traces.
+        source: The id of a trace whose text these tasks copy, or several ids with spaces between them. Pruning such a
+            trace also deletes these tasks' traces.
     """
     attributes = {names.PURPOSE: purpose, names.RUN: run, names.CASE: case, names.TRIAL: trial, names.SOURCE: source}
     observation = Observation(without_none(attributes))
