@@ -101,10 +101,11 @@ class SimulatedStore:
         ]
 
     def release_counts(self, query: ReleaseQuery) -> list[ReleaseCount]:
-        sides = [task.is_candidate for task in self._within(query)]
+        tasks = self._within(query)
+        old, new = ([task.start_ns for task in tasks if task.is_candidate == side] for side in (False, True))
         return [
-            ReleaseCount("v1", "baseline", False, sides.count(False)),
-            ReleaseCount("v2", "candidate", False, sides.count(True)),
+            ReleaseCount("v1", "baseline", False, len(old), min(old, default=0)),
+            ReleaseCount("v2", "candidate", False, len(new), min(new, default=0)),
         ]
 
     def release_tasks(self, query: ReleaseQuery, period_ns: int, limit: int) -> list[ReleaseTask]:

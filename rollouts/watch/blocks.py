@@ -6,6 +6,8 @@ got. So the units can be tested like draws from an urn, whose probabilities foll
 """
 
 import hashlib
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 from ...tracing.queries import ReleaseTask
@@ -13,6 +15,7 @@ from ...tracing.queries import ReleaseTask
 BLOCK_UNITS = 50  # a larger block wastes less information, but spans more time
 FEW_UNITS = 10  # a block with fewer units stays open for longer than a window
 MAX_BLOCK_SECONDS = 3600
+SPLIT_CHANGE = 4  # the log-likelihood ratio at which the split is taken to have changed within a block
 
 
 def split_into_blocks(
@@ -45,9 +48,24 @@ def draw(block: Sequence[ReleaseTask], salt: str) -> Iterator[tuple[ReleaseTask,
     `probability` is the chance that this draw is a task of the candidate: the candidate's fraction of the tasks that
     are left. If the tasks were drawn in order of time, any change of the traffic split within the block would make that
     probability wrong. In a random order, it is wrong only if the split and the outcomes both change within the block.
+    So a block in which the split seems to change is drawn in two parts.
     """
-    candidates = sum(task.is_candidate for task in block)
-    shuffled = sorted(block, key=lambda task: hashlib.sha256(f"{salt} {task.outcome.trace_id}".encode()).digest())
-    for drawn, task in enumerate(shuffled):
-        yield task, candidates / (len(block) - drawn)
-        candidates -= task.is_candidate
+    cut = _change_of_split(block)
+    for part in (block[:cut], block[cut:]):
+        candidates = sum(task.is_candidate for task in part)
+        shuffled = sorted(part, key=lambda task: hashlib.sha256(f"{salt} {task.outcome.trace_id}".encode()).digest())
+        for drawn, task in enumerate(shuffled):
+            yield task, candidates / (len(part) - drawn)
+            candidates -= task.is_candidate
+
+
+def _change_of_split(block: Sequence[ReleaseTask]) -> int:
+    """Return the number of tasks before the likeliest change of the split, or 0 if there is little sign of one."""
+    before, size = [0, *itertools.accumulate(int(task.is_candidate) for task in block)], len(block)
+    fits = [_fit(before[cut], cut) + _fit(before[-1] - before[cut], size - cut) for cut in range(size)]
+    return fits.index(max(fits)) if max(fits) - fits[0] >= SPLIT_CHANGE else 0
+
+
+def _fit(candidates: int, tasks: int) -> float:
+    """Return the log-likelihood of these counts, at the share that fits them best."""
+    return sum(count * math.log(count / tasks) for count in (candidates, tasks - candidates) if count)

@@ -54,7 +54,7 @@ class _WatchTotals:
 
     read_ns: int = 0  # the end of the last period that was read
     open_ns: int = 0  # the start of the period in which the unfinished block begins
-    joined_ns: int = 0  # the start of the candidate's first task, if that was in the first period
+    joined_ns: int = 0  # the start of the candidate's first task, if it came in time; no earlier task is tested
     counts: TaskCounts = field(default_factory=TaskCounts)  # of the periods that were read
     seconds: list[float] = field(default_factory=list)  # durations of the baseline's first completed tasks
     costs: list[float] = field(default_factory=list)  # costs of the same tasks
@@ -110,6 +110,7 @@ class WatchLedger:
         until_ns = max(settled_ns if is_last else self._period_start(settled_ns), totals.read_ns)
         counts = source.release_counts(self._query(totals.read_ns, until_ns))
         self.counts = totals.counts.plus(counts)
+        self._note_join(counts)
         if until_ns > totals.read_ns or is_last:
             totals.counts = totals.counts.plus([count for count in counts if not count.is_recent])
             self._read_periods(source, until_ns, is_last)
@@ -117,20 +118,27 @@ class WatchLedger:
             counts = source.release_counts(self._query(self._rollout.started_ns, until_ns))
             self.late_tasks = sum(count.tasks for count in counts if count.side in silent and not count.is_recent)
 
+    def _note_join(self, counts: Sequence[ReleaseCount]) -> None:
+        """Record the candidate's first task. With a share, it has until the end of the watch's first window."""
+        totals, limit_ns = self._totals, self._status.decisions[0].time_ns + self._window_ns
+        first_ns = min((count.first_ns for count in counts if count.side == "candidate"), default=0)
+        if not (totals.joined_ns or totals.counts.candidate) and (first_ns < limit_ns or not self._rollout.share):
+            totals.joined_ns = first_ns
+
     def _read_periods(self, source: ReleaseSource, until_ns: int, is_last: bool) -> None:
         """Read the untested tasks that began before `until_ns`, and test each complete block of them.
 
-        The tasks of an incomplete last block are read again at the next check.
+        The tasks of an incomplete last block are read again at the next check. A user is tested only once, so tasks
+        from before the candidate's first are left out. They would use up the returning users before any comparison.
         """
         totals, seen = self._totals, {unit.name for unit in self.units}
+        is_awaited = not (self.counts.candidate or self._rollout.share)  # with a share, its absence is evidence
+        since_ns = until_ns if is_awaited else min(max(totals.open_ns, totals.joined_ns), until_ns)
         tasks = []
-        for task in source.release_tasks(self._query(totals.open_ns, until_ns), self._window_ns, 2 * MAX_UNITS):
+        for task in source.release_tasks(self._query(since_ns, until_ns), self._window_ns, 2 * MAX_UNITS):
             if (name := _name(task)) not in seen:
                 seen.add(name)
                 tasks.append(task)
-        first_ns = next((task.start_ns for task in tasks if task.is_candidate), None)
-        if not totals.joined_ns and first_ns and first_ns < self._rollout.started_ns + self._window_ns:
-            totals.joined_ns = first_ns
         tested = 0
         for block in split_into_blocks(tasks[:MAX_UNITS], self._window_ns, until_ns, is_last):
             self._test_block(block)
@@ -164,7 +172,7 @@ class WatchLedger:
         """Return the share of traffic that the candidate should have had at `time_ns`, or 0 if that is not known.
 
         A deployment takes a while, so the share is unknown for one window after it changes. It is also unknown until
-        the candidate's first task, provided that this task came within the watch's first window.
+        the candidate's first task, provided that this task came at most one window after the command.
         """
         share = self._status.decisions[0].share if time_ns > self._totals.joined_ns else 0
         for decision in self._status.decisions:

@@ -26,6 +26,7 @@ class ReleaseCount:
     side: Literal["baseline", "candidate"] | None  # None for any other release
     is_recent: bool  # whether the tasks began at or after `ReleaseQuery.until_ns`
     tasks: int
+    first_ns: int  # the start of the earliest of them
 
 
 @dataclass(frozen=True)

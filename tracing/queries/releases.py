@@ -18,11 +18,12 @@ def release_counts(snapshot: Snapshot, query: ReleaseQuery) -> list[ReleaseCount
     """Count the agent's tasks by release. Tasks from `query.until_ns` on get separate counts, marked `is_recent`."""
     tasks, parameters = _tasks(snapshot, query, until_ns=None)
     counts = f"""
-        SELECT release, side, trace_start_ns >= {query.until_ns:d} AS is_recent, count(*) AS tasks
+        SELECT release, side, trace_start_ns >= {query.until_ns:d} AS is_recent, count(*) AS tasks,
+            min(trace_start_ns) AS first_ns
         FROM ({tasks}) GROUP BY 1, 2, 3 ORDER BY 4 DESC, 1
     """
     rows = snapshot.rows(counts, parameters)
-    return [ReleaseCount(row["release"], row["side"], bool(row["is_recent"]), row["tasks"]) for row in rows]
+    return [ReleaseCount(r["release"], r["side"], bool(r["is_recent"]), r["tasks"], r["first_ns"]) for r in rows]
 
 
 def release_tasks(snapshot: Snapshot, query: ReleaseQuery, period_ns: int, limit: int) -> list[ReleaseTask]:

@@ -95,8 +95,8 @@ def test_a_release_that_fails_more_is_worse_and_wait_exits_with_1(backend, earli
     assert re.search(r"the share of failed tasks rose from [\d.]+% to [\d.]+%.* Errors: KeyError", done.stdout)
     assert "holds only if the split is random" in done.stdout
     assert "holds only if the split is random" in done.stderr
-    (listed,) = checkrein_json("rollout", "status")
-    assert (listed["mode"], listed["state"], listed["units"], listed["tasks"]) == ("watch", "worse", 300, 300)
+    (listed,) = checkrein_json("rollout", "status")  # one task came before the candidate's first, and is no unit
+    assert (listed["mode"], listed["state"], listed["units"], listed["tasks"]) == ("watch", "worse", 299, 300)
 
 
 def test_an_equal_release_is_safe_with_a_share_and_wait_exits_with_0(backend, earlier):
@@ -140,9 +140,11 @@ def test_a_more_expensive_release_is_worse(live):
     assert "cost per task rose from 1.00x to 2.00x" in live.check().reason
 
 
-def test_a_ramp_during_an_outage_is_not_harm(live):
+@pytest.mark.parametrize("before", [675, 700])
+def test_a_ramp_during_an_outage_is_not_harm(live, before):
     checkrein(*WATCH)
-    live.send(700, split=0.05, failures=(0.02, 0.02))
+    live.send(1, split=1, failures=(0, 0))  # the first block begins here, so 675 puts the ramp inside a block
+    live.send(before - 1, split=0.05, failures=(0.02, 0.02))
     live.send(700, split=0.6, failures=(0.5, 0.5))
     status = live.check()
     assert status.rollout.state == "running"
@@ -179,6 +181,28 @@ def test_a_deployment_gets_time_to_start_and_to_change_its_share(live):
     assert (status.rollout.state, status.rollout.share) == ("running", 0.7)
     assert [(each.action, each.share) for each in status.decisions] == [("started", 0.2), ("ramped", 0.7)]
     live.send(300, split=0.2)
+    assert live.check().rollout.state == "worse"
+
+
+@pytest.mark.parametrize("seconds_deployed", [300, 1300])
+def test_since_may_reach_back_to_before_the_deployment(live, seconds_deployed):
+    live.send(1500, split=0)
+    live.send(seconds_deployed)
+    checkrein(*WATCH, "--share", "50%", "--since", "1h")
+    assert live.check(after=1).rollout.state == "running"
+    assert verdicts(live.check())["traffic"] != "harmful"
+
+
+@pytest.mark.parametrize("is_started_first", [True, False])
+def test_users_from_before_the_deployment_are_tested_after_it(live, is_started_first):
+    def user(_):
+        return {names.USER: f"u{live.random.randrange(100)}"}
+
+    if is_started_first:
+        checkrein(*WATCH)
+    live.send(700, split=0, more=user)
+    live.check() if is_started_first else checkrein(*WATCH, "--since", "1h")
+    live.send(300, failures=(0, 1), more=user)
     assert live.check().rollout.state == "worse"
 
 
@@ -279,7 +303,8 @@ def test_only_the_agents_production_tasks_of_the_environment_count(live):
 
 def test_pruning_keeps_the_evidence_and_forgets_the_user(live):
     checkrein(*WATCH)
-    live.send(100, more=lambda _: {names.USER: f"u{live.now}"})
+    live.send(1, split=1)  # testing begins with the candidate's first task
+    live.send(99, more=lambda _: {names.USER: f"u{live.now}"})
     before = live.check().latest
     use(Store).prune(PruneRequest(users=[f"u{live.now - 2 * WINDOW * SECOND}"]))
     with current_workspace().catalog.read() as db:
