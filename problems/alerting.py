@@ -85,8 +85,8 @@ def raise_alerts(workspace: Workspace, began_ns: int) -> None:
 def _scan(workspace: Workspace, period: Filter, limit: int, bad: ScoreBound | None = None) -> Scan:
     """Read the latest `limit` production tasks of a period, among those that the settings for alerts select."""
     settings, store = workspace.settings.alerts, Store(workspace)
-    chosen = {"purpose": [names.PRODUCTION], "env": [settings.env], "release": [settings.release]}
-    chosen["agent"] = list(settings.agents)
+    chosen: dict[str, list[str | None]] = {"purpose": [names.PRODUCTION], "agent": [*settings.agents]}
+    chosen |= {"env": [settings.env], "release": [settings.release]}
     wanted = replace(period, where={key: values for key, values in chosen.items() if any(values)})
     for earliest in store.traces(TraceQuery(wanted, limit=1, offset=limit - 1)).traces:
         wanted = replace(wanted, since_ns=earliest.start_ns)

@@ -123,7 +123,8 @@ class _SampleReader:
 
     def name(self, problems: list[Problem]) -> list[Problem]:
         """Return the problems, with the model's names for the largest."""
-        parts, sources = {}, []
+        parts: dict[str, str] = {}
+        sources: list[str] = []
         for number, problem in enumerate(problems[:MAX_NAMED], 1):
             if examples := _task_texts(problem.examples[:EXAMPLES_TO_NAME], share=0.5):
                 parts[f"problem_{number}"] = "\n\nExample:\n".join([problem.title, *examples.values()])
