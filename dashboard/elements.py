@@ -145,7 +145,7 @@ def cost_qualifiers(spend: Spend) -> list[str]:
 
 
 def cost(spend: Spend) -> Content:
-    return _cost_with_badges(spend.cost_usd, spend.unpriced_calls, cost_qualifiers(spend))
+    return cost_with_badges(spend.cost_usd, spend.unpriced_calls, cost_qualifiers(spend))
 
 
 def figures_cost(figures: TaskStats, amount: float | None) -> Content:
@@ -154,10 +154,10 @@ def figures_cost(figures: TaskStats, amount: float | None) -> Content:
     A badge is added for each caveat that applies to the costs in `figures`, such as "estimated".
     """
     qualifiers = [word for word in ("inexact", "estimated", "simulated") if getattr(figures, word)]
-    return _cost_with_badges(amount, figures.unpriced_calls, qualifiers)
+    return cost_with_badges(amount, figures.unpriced_calls, qualifiers)
 
 
-def _cost_with_badges(amount: float | None, unpriced_calls: int, qualifiers: list[str]) -> Content:
+def cost_with_badges(amount: float | None, unpriced_calls: int, qualifiers: list[str]) -> Content:
     if amount is None:
         return cost_badge("unpriced") if unpriced_calls else "-"
     unpriced = cost_badge("unpriced", f"+ {unpriced_calls:,} unpriced") if unpriced_calls else None

@@ -34,14 +34,12 @@ class ProblemSearch:
         all_tasks: The number of tasks that match the filter.
         start_ns: If only the latest tasks were read, the time from which they were read.
         time_ns: When the search began.
-        cost_marks: The caveats, such as "inexact", that apply to the cost of some matching task.
     """
 
     report: ProblemReport
     all_tasks: int
     start_ns: int | None
     time_ns: int
-    cost_marks: list[str]
 
     @property
     def open(self) -> list[Problem]:
@@ -60,9 +58,9 @@ class ProblemSearch:
 
 
 def search_problems(
-    wanted: Filter, stats: TaskStats, max_tasks: int | None, bad: ScoreBound | None, *, needs_score: bool = False
+    wanted: Filter, max_tasks: int | None, bad: ScoreBound | None, *, needs_score: bool = False
 ) -> ProblemSearch:
-    """Search the latest `max_tasks` matching tasks, or all of them if it is None. `stats` describes all of them.
+    """Search the latest `max_tasks` matching tasks, or all of them if it is None.
 
     If none of them has the score that `bad` names, the search does without a score. With `needs_score`, it raises.
     """
@@ -79,8 +77,7 @@ def search_problems(
             if needs_score or bad is None:
                 raise
             report = use(Problems).find(replace(query, bad=None))
-        marks = [word for word in ("inexact", "estimated", "simulated") if getattr(stats, word)]
-        return ProblemSearch(report, tasks, start_ns, began, marks)
+        return ProblemSearch(report, tasks, start_ns, began)
 
     return _remembered(("search", max_tasks, bad, needs_score, _decided_ns), wanted, search)
 

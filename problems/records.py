@@ -67,7 +67,7 @@ class Trend:
     """A problem's tasks over time.
 
     Attributes:
-        direction: How its share changed from the earlier half of all tasks to the later half. "steady" means that no
+        direction: How its share changed from the earlier half of all tasks to the later half. "unclear" means that no
             change is significant.
         start_ns: The start of the first period.
         period_ns: The length of each period.
@@ -75,7 +75,7 @@ class Trend:
         all_tasks: All tasks in each period.
     """
 
-    direction: Literal["rising", "falling", "steady"]
+    direction: Literal["rising", "falling", "unclear"]
     start_ns: int
     period_ns: int
     tasks: list[int]
@@ -93,6 +93,7 @@ class Problem:
         tasks: The number of tasks.
         users: The number of their users, or None if none of them names a user.
         cost_usd: What the tasks cost, apart from `unpriced_calls`. None if no call has a price.
+        cost_caveats: Those of "inexact", "estimated" and "simulated" that apply to some of that cost.
         first_release: The release of the earliest task that has one.
         examples: The trace ids of the latest few tasks.
         findings: The finding that defines the problem, and then those that overlap with it.
@@ -108,6 +109,7 @@ class Problem:
     users: int | None
     cost_usd: float | None
     unpriced_calls: int
+    cost_caveats: list[str]
     trend: Trend
     first_ns: int
     last_ns: int

@@ -2,7 +2,7 @@
 
 from ..core.commit import abbreviate_commit
 from ..core.display import dollars, plural
-from .records import Problem, ProblemReport, ScoreContrast
+from .records import Problem, ProblemReport, ScoreContrast, Trend
 
 
 def scope_sentence(report: ProblemReport) -> str:
@@ -38,12 +38,22 @@ def figures(problem: Problem, all_tasks: int) -> list[str]:
     phrases = [
         f"{plural(problem.tasks, 'task')} ({f'{share:.0%}' if share >= 0.01 else 'under 1%'})",
         problem.users and plural(problem.users, "user"),
-        (problem.cost_usd is not None or problem.unpriced_calls) and dollars(problem.cost_usd, problem.unpriced_calls),
-        problem.trend.direction,
+        (problem.cost_usd is not None or problem.unpriced_calls) and problem_cost_text(problem),
+        trend_text(problem.trend),
         problem.first_release and f"first in release {abbreviate_commit(problem.first_release)}",
         problem.state != "open" and problem.state,
     ]
     return [phrase for phrase in phrases if isinstance(phrase, str)]
+
+
+def problem_cost_text(problem: Problem) -> str:
+    """Format what a problem's tasks cost, with the caveats that apply."""
+    suffix = f" ({', '.join(problem.cost_caveats)})" if problem.cost_caveats else ""
+    return dollars(problem.cost_usd, problem.unpriced_calls) + suffix
+
+
+def trend_text(trend: Trend) -> str:
+    return "no clear trend" if trend.direction == "unclear" else trend.direction
 
 
 def finding_lines(problem: Problem, report: ProblemReport) -> list[str]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..core.terminal import progress
 from ..tracing import names
-from ..tracing.queries import Filter, ScoreBound, TaskDetails
+from ..tracing.queries import COST_CAVEATS, Filter, ScoreBound, TaskDetails
 from ..tracing.store import Store
 from .features import SYMPTOMS, Feature
 from .rules import agent_name, faults, has_cause
@@ -43,6 +43,7 @@ class Scan:
         self.releases: list[str | None] = []
         self._tasks: dict[Feature, array[int]] = defaultdict(lambda: array("I"))
         self._agents: dict[str, array[int]] = defaultdict(lambda: array("I"))
+        self._caveats: dict[str, array[int]] = {caveat: array("I") for caveat in COST_CAVEATS}
         self._numbers: dict[tuple[str, str], int] = {}
         self._shared: dict[str | None, str | None] = {}  # interns the names of releases, to save memory
         self._figures, self._costs = array("q"), array("d")
@@ -86,11 +87,17 @@ class Scan:
             return np.extract(~self._has_cause[tasks], tasks)
         return tasks if feature.is_fault else np.extract(self.is_bad[tasks], tasks)
 
+    def cost_caveats(self, is_member: NDArray[np.bool_]) -> list[str]:
+        """Return the caveats, such as "inexact", that apply to the cost of a task for which `is_member` is true."""
+        return [caveat for caveat, tasks in self._caveats.items() if is_member[np.asarray(tasks)].any()]
+
     def _add(self, task: TaskDetails) -> None:
         index, found = len(self.trace_ids), faults(task)
         for feature in found | traits(task):
             self._tasks[feature].append(index)
         self._agents[agent_name(task)].append(index)
+        for caveat in task.cost_caveats:
+            self._caveats[caveat].append(index)
         self.trace_ids.append(task.trace_id)
         self.releases.append(self._shared.setdefault(release := task.labels.get("release"), release))
         self.without_content += task.input is None

@@ -45,6 +45,7 @@ def summarize(scan: Scan, group: FindingGroup, tests: ScoreTests, discoveries: d
         users=int((users >= 0).sum()) or None,
         cost_usd=None if np.isnan(costs).all() else round(float(np.nansum(costs)), 12),
         unpriced_calls=int(scan.unpriced[tasks].sum()),
+        cost_caveats=scan.cost_caveats(is_member),
         trend=_trend(scan, tasks),
         first_ns=int(scan.starts[tasks[0]]),
         last_ns=int(scan.starts[tasks[-1]]),
@@ -88,7 +89,7 @@ def _trend(scan: Scan, tasks: Indices) -> Trend:
     return Trend(_direction(scan, tasks), start_ns, period_ns, *counts)
 
 
-def _direction(scan: Scan, tasks: Indices) -> Literal["rising", "falling", "steady"]:
+def _direction(scan: Scan, tasks: Indices) -> Literal["rising", "falling", "unclear"]:
     """Return whether a problem is significantly more or less common in the later half of all tasks than in the earlier.
 
     `tasks` are the problem's tasks. Those with the same case, user or conversation count once in each half.
@@ -96,5 +97,5 @@ def _direction(scan: Scan, tasks: Indices) -> Literal["rising", "falling", "stea
     middle = len(scan) // 2
     earlier, later = (len(np.unique(scan.units[half])) for half in (tasks[tasks < middle], tasks[tasks >= middle]))
     if 2 * special.bdtr(min(earlier, later), earlier + later, 0.5) > TREND_ALPHA:
-        return "steady"
+        return "unclear"
     return "rising" if later > earlier else "falling"

@@ -84,7 +84,7 @@ def draw() -> None:
     if not view.get("problem"):
         with problems:  # last, so that the rest of the page does not wait for the search
             bad = None if task_filter.run else failing_bound(health.now)
-            found = search_problems(task_filter, health.now, SEARCHED_TASKS, bad)
+            found = search_problems(task_filter, SEARCHED_TASKS, bad)
             show(_top_problems(found, scope))
         with header:
             show(_header(alerts, found, sentence, tone))

@@ -19,7 +19,7 @@ from ..elements import heading, link, page_header, tile
 from ..markup import Content, Html, show, tag
 from ..panels.problem_filters import filter_and_search, same_search
 from ..panels.problem_steps import draw_steps
-from ..panels.problem_table import cost_title, direction, problem_cost, share, shares, tasks_of
+from ..panels.problem_table import direction, problem_cost, share, shares, tasks_of
 from ..panels.trace_tables import trace_table
 from ..problem_search import ProblemSearch, forget_searches, problem_trace_ids
 
@@ -100,7 +100,7 @@ def _tiles(problem: Problem, found: ProblemSearch, tasks: view.Parts) -> Html:
         "div.tiles",
         tile("Tasks", count(problem.tasks), of_all, view.to("traces", **tasks)),
         tile("Users", count(problem.users), None, view.to("cost", **tasks, by="user") if problem.users else None),
-        tile(cost_title(found), problem_cost(problem), "of these tasks", view.to("cost", **tasks)),
+        tile("Cost", problem_cost(problem), "of these tasks", view.to("cost", **tasks)),
         tile("Trend", direction(problem.trend), f"last seen {latest}"),
         tile(
             "First in this period", first[:10], [first[11:], " ", release], view.to("traces", **tasks, order="oldest")

@@ -32,7 +32,7 @@ def filter_and_search() -> tuple[ChosenTasks, ProblemSearch]:
         given = view.select("Which tasks are bad?", "bad", options, default=preset, typed=True)
     max_tasks = None if view.get("tasks") == "all" else SEARCHED_TASKS
     with remark:
-        found = search_problems(chosen.filter, stats, max_tasks, _parse(given), needs_score=given != preset)
+        found = search_problems(chosen.filter, max_tasks, _parse(given), needs_score=given != preset)
         everything = link("Search all of them", view.here(tasks="all")) if found.start_ns else None
         show(tag("p.muted", coverage(found), " ", everything))
     return chosen, found

@@ -1,10 +1,11 @@
 """The table of problems, and the phrases that the pages about problems share."""
 
-from ...core.display import count, dollars, plural
+from ...core.display import count, plural
 from ...problems import Problem, Trend
+from ...problems.report import trend_text
 from ...tracing.queries.records import ScoreBound
 from .. import view
-from ..elements import badge, cost_badge, link, table
+from ..elements import badge, cost_with_badges, link, table
 from ..markup import Content, Html, tag
 from ..problem_search import ProblemSearch
 
@@ -32,7 +33,7 @@ def problem_table(problems: list[Problem], found: ProblemSearch, scope: view.Par
                 link(problem_cost(problem), view.to("cost", **tasks)),
             ]
         )
-    headers = ["Problem", "Trend", "Share", "Tasks", "Users", cost_title(found)]
+    headers = ["Problem", "Trend", "Share", "Tasks", "Users", "Cost"]
     return table(headers, rows, numbers=headers[2:])
 
 
@@ -64,15 +65,8 @@ def coverage(found: ProblemSearch) -> str:
     return f"Searched {tasks} at {view.format_time(found.time_ns)[-8:]}."
 
 
-def cost_title(found: ProblemSearch) -> str:
-    return f"Cost ({', '.join(found.cost_marks)})" if found.cost_marks else "Cost"
-
-
 def problem_cost(problem: Problem) -> Content:
-    if problem.cost_usd is None:
-        return cost_badge("unpriced") if problem.unpriced_calls else "-"
-    unpriced = cost_badge("unpriced", f"+ {problem.unpriced_calls:,} unpriced") if problem.unpriced_calls else None
-    return [dollars(problem.cost_usd), unpriced]
+    return cost_with_badges(problem.cost_usd, problem.unpriced_calls, problem.cost_caveats)
 
 
 def state_badge(problem: Problem) -> Html | None:
@@ -80,7 +74,7 @@ def state_badge(problem: Problem) -> Html | None:
 
 
 def direction(trend: Trend) -> Html:
-    return tag("span.error" if trend.direction == "rising" else "span", trend.direction)
+    return tag("span.error" if trend.direction == "rising" else "span", trend_text(trend))
 
 
 def shares(trend: Trend) -> list[float | None]:

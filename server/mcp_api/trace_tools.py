@@ -10,13 +10,12 @@ from zoneinfo import ZoneInfo
 from pydantic import Field
 
 from ...core.backend import use
-from ...core.display import dollars
 from ...core.errors import CheckreinError, NotFoundError
 from ...core.jsontext import to_json
 from ...evals.runs.run_log import RunLog, success_threshold
 from ...problems import Problem, ProblemQuery, Problems
 from ...problems.deciding_step import DecidingSteps, conclusion
-from ...problems.report import caveats, scope_sentence
+from ...problems.report import caveats, problem_cost_text, scope_sentence
 from ...tracing.queries import cost_text
 from ...tracing.queries.records import CostQuery, Filter, ScoreBound, Spend, TraceQuery
 from ...tracing.store import Store, load_trace
@@ -186,7 +185,7 @@ def _spend(spend: Spend) -> dict[str, Any]:
 
 
 def _problem(problem: Problem, zone: ZoneInfo) -> dict[str, Any]:
-    spent = _cost(problem.cost_usd, problem.unpriced_calls, dollars(problem.cost_usd, problem.unpriced_calls))
+    spent = _cost(problem.cost_usd, problem.unpriced_calls, problem_cost_text(problem))
     return with_iso_times(vars(problem), zone) | spent | {"trend": problem.trend.direction}
 
 

@@ -142,7 +142,7 @@ def test_the_overview_searches_only_the_latest_tasks_and_says_so(monkeypatch):
 
 def test_an_inexact_cost_is_marked():
     keep(*failing(1), call(1, 9, tokens=(1000, None)))
-    assert "Cost (inexact)" in View(page="problems").text
+    assert "inexact" in View(page="problems").text
 
 
 def test_a_search_is_reused_until_there_are_more_tasks(searches):

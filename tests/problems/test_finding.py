@@ -17,7 +17,7 @@ from checkrein.tracing.store import SpanWriter, Store
 from support.in_process import checkrein, checkrein_json
 from support.outside import shared_file
 from support.planted import Task, plant
-from support.spans import NOON, SECOND, keep
+from support.spans import NOON, SECOND, call, keep
 
 BAD = ScoreBound.parse("resolved<1")
 
@@ -131,6 +131,12 @@ def test_a_problem_has_its_figures():
     assert problem["cost_usd"] == pytest.approx(20 * 0.000162)
     assert problem["examples"] == [Task(number).trace_id for number in range(100, 95, -1)]
     assert problem["id"] == "7337edd9"  # stored decisions refer to it
+
+
+def test_only_a_problem_with_an_inexact_call_has_an_inexact_cost():
+    keep(*Task(1).ends(""), call(1, tokens=(1000, None)), *Task(2).model("I don't know.").ends("I don't know."))
+    assert {each.kind: each.cost_caveats for each in find().problems} == {"empty": ["inexact"], "refused": []}
+    assert checkrein("problems").stdout.count("(inexact)") == 1
 
 
 @pytest.mark.both_engines

@@ -38,9 +38,10 @@ from .records import (
     parse_where,
 )
 from .release_records import ReleaseCount, ReleaseQuery, ReleaseTask
-from .task_details import TaskDetails, TaskFailure, ToolUse
+from .task_details import COST_CAVEATS, TaskDetails, TaskFailure, ToolUse
 
 __all__ = [
+    "COST_CAVEATS",
     "KEYS",
     "METADATA_KEY_PREFIX",
     "STATUSES",

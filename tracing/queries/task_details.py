@@ -18,6 +18,8 @@ from .filters import top_span_conditions
 from .records import Filter
 from .traces import PREVIEW_LENGTH, TOP_TEXTS, shorten_texts
 
+COST_CAVEATS = ("inexact", "estimated", "simulated")
+
 _MAX_READ = 8_000  # characters of one value
 _IN_PAGE = "trace_id IN (FROM page)"
 _LABELS = ("agent", "version", "release", "user", "conversation", "case")
@@ -81,6 +83,7 @@ class TaskDetails:
         answer: The start of the answer. It is "" for an empty answer, and None if no answer was recorded.
         finish_reason: Why the last model call ended, in the provider's word.
         cost_usd: The cost of the calls that have a price, or None if none has one.
+        cost_caveats: Those of `COST_CAVEATS` that apply to one of its calls.
     """
 
     trace_id: str
@@ -93,6 +96,7 @@ class TaskDetails:
     finish_reason: str | None = None
     cost_usd: float | None = None
     unpriced_calls: int = 0
+    cost_caveats: set[str] = field(default_factory=set)
     models: list[str] = field(default_factory=list)
     tools: list[ToolUse] = field(default_factory=list)
     failures: list[TaskFailure] = field(default_factory=list)
@@ -119,7 +123,8 @@ def task_details(snapshot: Snapshot, trace_ids: list[str], since_ns: int) -> lis
     tasks = {top["trace_id"]: _task(top) for top in tops}
     snapshot.db.execute(f"""
         CREATE TEMP TABLE own_calls AS
-        SELECT trace_id, span_id, call, kind, tool, model, start_ns, end_ns, status_code, cost_usd, cost_source
+        SELECT trace_id, span_id, call, kind, tool, model, start_ns, end_ns, status_code, cost_usd, cost_source,
+            usage_estimated
         FROM priced SEMI JOIN (SELECT trace_id, purpose FROM facts WHERE is_top AND {_IN_PAGE})
             USING (trace_id, purpose)
         WHERE call IS NOT NULL
@@ -142,15 +147,20 @@ def _task(top: Row) -> TaskDetails:
 
 def _add_costs(snapshot: Snapshot, tasks: dict[str, TaskDetails]) -> None:
     query = """
-        SELECT trace_id, model, fsum(cost_usd), count(*) FILTER (cost_source = 'unpriced')
-        FROM own_calls GROUP BY trace_id, model
+        SELECT trace_id, model, cost_source, usage_estimated, fsum(cost_usd), count(*)
+        FROM own_calls GROUP BY trace_id, model, cost_source, usage_estimated
     """
-    for trace_id, model, cost_usd, unpriced in snapshot.db.execute(query).fetchall():
+    for trace_id, model, source, is_estimated, cost_usd, calls in snapshot.db.execute(query).fetchall():
         task = tasks[trace_id]
-        task.unpriced_calls += unpriced
+        if source == "unpriced":
+            task.unpriced_calls += calls
+        elif source in COST_CAVEATS:
+            task.cost_caveats.add(source)
+        if is_estimated and cost_usd is not None:
+            task.cost_caveats.add("estimated")
         if cost_usd is not None:
             task.cost_usd = (task.cost_usd or 0) + cost_usd
-        if model:
+        if model and model not in task.models:
             task.models.append(model)
 
 
