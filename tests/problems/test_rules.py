@@ -1,5 +1,7 @@
 """What the rules find in a task with no score, and what they leave alone."""
 
+import json
+
 import pytest
 
 from checkrein.core.backend import use
@@ -115,3 +117,10 @@ def test_a_cost_is_an_outlier_only_against_the_same_agents_tasks():
         tokens = usual * (20 if number in (2, 4) else 1 + number % 3)
         keep(*Task(number, labels={names.AGENT: agent}).model("Yes.", tokens=tokens).ends("Yes."))
     assert titles() == {"support costs far more than usual": 2}
+
+
+def test_the_answer_is_read_from_a_crews_result():
+    for number, answer in enumerate(["", "I can\u2019t help with that.", "It ships today. " * 40], 1):
+        result = json.dumps({"raw": answer, "pydantic": None, "tasks_output": []})
+        keep(*Task(number, external=True).ends(None, {names.OUTPUT: result}))
+    assert titles() == {"support gives an empty answer": 1, "support declines, or says that it does not know": 1}
