@@ -1,4 +1,4 @@
-"""Run every benchmark in turn, each in its own process. It takes about 50 minutes: make benchmark"""
+"""Run every benchmark in turn, each in its own process. It takes over an hour: make benchmark"""
 
 import subprocess
 import sys
