@@ -12,6 +12,8 @@ from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, ScriptedModel, get_prompt, tool
 from checkrein.problems.improvement import improve
+from checkrein.tracing.queries import PruneRequest
+from checkrein.tracing.store import Store, load_trace
 from checkrein.versions import PromptRegistry, read_prompt_file, resolve
 from support.in_process import checkrein, checkrein_json
 from support.judging import write_csv
@@ -183,6 +185,18 @@ def test_the_draft_keeps_the_front_matter_and_every_call_is_paid_for_once(quiz, 
     assert checkrein_json(*COMMAND, "--out=new.md", "--resume") == result
     assert "new.md exists already" in checkrein(*COMMAND, "--out=new.md", status=2).stderr
     assert len(quiz.requests) == calls
+
+
+def test_pruning_any_quoted_trial_removes_the_proposers_trace(quiz):
+    checkrein(*COMMAND, "--out=new.md")
+    (asked,) = checkrein_json("traces", "--where=purpose=proposer")
+    request = str(load_trace(asked["trace_id"]).input)
+    trials = checkrein_json("traces", "--where=purpose=eval", "--limit=999")
+    last = part("input", request)[-1]
+    quoted = [trial["trace_id"] for trial in trials if trial["input"] == last]
+    assert len(set(part("input", request))) > 1 and quoted
+    use(Store).prune(PruneRequest(trace_ids=quoted))
+    assert checkrein_json("traces", "--where=purpose=proposer") == []
 
 
 @pytest.mark.slow
