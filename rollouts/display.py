@@ -38,7 +38,7 @@ class GuardScale:
 
     @classmethod
     def of(cls, guard: GuardEvidence, plan: RolloutPlan) -> "GuardScale":
-        """Return the scale of `guard`. The plan supplies a score's range."""
+        """Return the scale on which to show `guard`. If the guard reads a score, `plan` gives that score's range."""
         if score := next((each for each in plan.metrics if each.name == guard.name), None):
             is_rate = {score.worst, score.best} == {0, 1}
             return cls(score.name, "rate" if is_rate else "score", score.best, score.worst - score.best)
@@ -73,7 +73,7 @@ class GuardScale:
         return self.slope * difference * (100 if self.kind == "rate" else 1)
 
     def change_text(self, difference: float) -> str:
-        """Format a difference of losses, such as "-5.0 pts"."""
+        """Format a `difference` between two losses as the change in the value that users see, such as "-5.0 pts"."""
         return self._signed(self.change(difference)) + self.change_unit
 
     def interval_text(self, guard: GuardEvidence) -> str:
@@ -126,9 +126,10 @@ def describe_harm(guard: GuardEvidence, plan: RolloutPlan, sample: str) -> str:
 
 
 def describe_errors(counts: Mapping[str, int], trace_id: str | None) -> str:
-    """Name the most common error types, and a trace that has one of them.
+    """Return a message that names the most common error types in `counts`, or "" if `counts` is empty.
 
-    Error messages are left out, because they may hold user text, which stays in the traces.
+    If `trace_id` is given, the message points to that trace as an example. The errors' own messages are never included,
+    because they may hold user text, which must stay in the traces.
     """
     if not counts:
         return ""

@@ -53,14 +53,20 @@ class GuardedScore:
 
     @property
     def out_of_range_advice(self) -> str:
-        """The advice to show when scores fall outside the declared range. It is worded to follow "12 of 40 pairs"."""
+        """The advice to show when scores fall outside the declared range.
+
+        It is the end of a sentence. The caller adds the subject, such as "12 of 40 pairs".
+        """
         return (
             f"have a score outside {self.worst:g}..{self.best:g}. "
             f"Start again and give its range: --metric {self.name}=WORST..BEST"
         )
 
     def loss(self, scores: Mapping[str, float | None]) -> float | None:
-        """Map this score to a loss, from 0 at its best to 1 at its worst. Return None if the score is missing."""
+        """Look this score up in `scores`, and convert it to a loss: 0 for the best value, and 1 for the worst.
+
+        Return None if the score is missing.
+        """
         value = scores.get(self.name)
         return None if value is None else min(max((self.best - value) / (self.best - self.worst), 0), 1)
 
@@ -86,18 +92,19 @@ class RolloutPlan:
     Attributes:
         mode: Whether the candidate answers users ("canary") or only repeats their tasks ("shadow"), or whether
             something else splits the traffic ("watch").
-        shares: The shares of users that a canary ramps through. A watch has the share that it began with, or none.
+        shares: The shares of users that a canary ramps through. For a watch, this holds only the candidate's share at
+            the start, and is empty if no share was given.
         sample: The share of tasks that a shadow repeats.
         pairs: The number of pairs at which a shadow ends.
         env: If set, only tasks of this environment take part.
         metrics: The scores to guard, besides failures, latency and cost.
         margin: The most harm that is accepted, as a share of tasks or of a score's range.
         window_seconds: How long to wait for a user's tasks and scores. Also the minimum time at each share.
-        ramp_after: The canary units needed at the first share. Each later share needs three times as many. If None, a
-            share rises once gross harm is ruled out.
+        ramp_after: How many of the candidate's units must be tested before the first share rises. At each later share,
+            three times this number are needed. If None, a share rises once gross harm is ruled out.
         slo_seconds: The duration above which a task is slow. By default, about the baseline's 95th percentile.
         skip: The built-in guards to leave out.
-        max_usd: The most that the candidate's tasks may spend.
+        max_usd: The rollout ends once the candidate's tasks have cost this many dollars.
         max_seconds: The time after which an undecided rollout ends.
         manual: Whether promotion waits for a person.
         allow_hosts: The hosts that a shadow may connect to.

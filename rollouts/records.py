@@ -67,8 +67,9 @@ class GuardEvidence:
 class RolloutCheck:
     """The evidence about a rollout at one periodic check, and the reason for what was or was not decided.
 
-    `units` counts the independent observations in the tests. In a canary, each is a user, or else a conversation, or
-    else a task. In a shadow, each is the first pair of production and candidate answers for one user.
+    `units` counts the independent observations in the tests. In a canary, an observation is a user, or else a
+    conversation, or else a task. In a shadow, an observation is a production task paired with the candidate's repeat of
+    it, and only each user's first pair counts.
     """
 
     time_ns: int
@@ -126,7 +127,11 @@ class RolloutStatus:
 
     @property
     def reason(self) -> str:
-        """The explanation of the current state: the latest check's while running, and then the final decision's."""
+        """Why the rollout is in its current state.
+
+        While the rollout runs, this is the reason given by its latest check. After it has ended, this is the reason for
+        the final decision.
+        """
         if self.rollout.state != "running":
             return self.decisions[-1].reason
         if self.uncontrolled_ns is None:

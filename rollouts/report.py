@@ -34,8 +34,9 @@ def headline(status: RolloutStatus) -> str:
 
 
 def is_stale(status: RolloutStatus) -> bool:
-    """Return whether the rollout is overdue for a check: it has tasks to evaluate, but was not checked for
-    `STALE_SECONDS`.
+    """Return whether the rollout is overdue for a check.
+
+    It is overdue if it has tasks to evaluate, and its last check was more than `STALE_SECONDS` ago.
     """
     return status.has_open_tasks and time.time_ns() - status.latest.time_ns > STALE_SECONDS * 1e9
 

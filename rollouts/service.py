@@ -47,9 +47,10 @@ class Rollouts(Service):
         since_ns: int | None = None,
         by: str | None = None,
     ) -> RolloutStatus:
-        """Start a watch of two of an agent's releases.
+        """Start a watch that compares the releases `baseline` and `candidate` of `agent`, and return its status.
 
-        If the same watch is running already, only its share of traffic is updated, from `plan`.
+        If the same watch is running already, it continues. Only the candidate's share of traffic is then taken from
+        `plan`.
         """
         from .watch import start_watch
 
@@ -62,7 +63,7 @@ class Rollouts(Service):
 
     @operation("read")
     def statuses(self, only_running: bool = False) -> list[RolloutStatus]:
-        """Return all rollouts, newest first."""
+        """Return the status of every rollout, newest first. With `only_running`, leave out those that have ended."""
         with self.catalog.read() as db:
             query = "SELECT * FROM rollouts WHERE state = 'running' OR NOT ? ORDER BY rowid DESC"
             rows = db.execute(query, (only_running,)).fetchall()
@@ -161,9 +162,10 @@ class Rollouts(Service):
 
 
 def _claim_running(db: sqlite3.Connection, status: RolloutStatus) -> None:
-    """Prepare a rollout for a manual promotion or rollback. Raise `CheckreinError` if it has already ended.
+    """Prepare a rollout for a manual promotion or rollback.
 
     This increments the rollout's revision number, so that an automatic check already in progress discards its result.
+    Raise `CheckreinError` if the rollout has already ended, or if it is a watch.
     """
     rollout = status.rollout
     if rollout.mode == "watch":

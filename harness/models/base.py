@@ -136,7 +136,7 @@ class Model(ABC):
 
     @property
     def identity(self) -> list[Any]:
-        """The model's own settings that affect a reply. They are part of the cache key."""
+        """The model's own settings that affect its replies. They are part of the key under which a reply is cached."""
         return [self.provider, self.name, self.server]
 
     def check(self) -> None:  # noqa: B027 (most models need nothing)
@@ -148,9 +148,11 @@ class Model(ABC):
 
 
 def why_unfinished(stop_reason: str | None, message: Message, *, reasoned: bool = False) -> Unfinished | None:
-    """Return why the reply `message` is not a usable answer, such as being cut off. Return None if it is usable.
+    """Return why the reply `message` is not a usable answer, such as "cut" if it was cut off. Return None if it is
+    usable.
 
-    An unknown `stop_reason` counts as unfinished. Raises `ModelError` if the provider failed mid-reply.
+    A `stop_reason` that checkrein does not know gives "unknown". Raise `ModelError` if the provider failed in the
+    middle of the reply.
     """
     reason = _normalize_reason(stop_reason)
     if reason in _FAILED_MIDWAY:
@@ -163,7 +165,7 @@ def why_unfinished(stop_reason: str | None, message: Message, *, reasoned: bool 
 
 
 def is_normal_stop(stop_reason: str | None) -> bool:
-    """Return whether the model itself chose to end the reply."""
+    """Return whether `stop_reason` means that the model itself chose to end its reply."""
     return _normalize_reason(stop_reason) in (*_ANSWERED, *_CALLED)
 
 

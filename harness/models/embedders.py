@@ -116,7 +116,10 @@ Embedder = HostedEmbedder | LocalEmbedder
 
 
 def embedder_for(settings: EmbeddingSettings, project: Path) -> Embedder:
-    """Return the embedder that the `[embeddings]` settings name. A local folder is relative to `project`."""
+    """Return the embedding model that the `[embeddings]` settings name.
+
+    If they name a local model by its folder, a relative path starts from the folder `project`.
+    """
     provider, _, name = settings.model.partition(":")
     if provider == "local":
         return LocalEmbedder(name, project / name)

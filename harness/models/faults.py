@@ -105,7 +105,10 @@ _RETRY_DELAY = re.compile(r'"retryDelay": ?"(\d+(?:\.\d+)?)s"')
 
 
 def model_error(status: int | None, body: Any, headers: Mapping[str, str]) -> ModelError:
-    """Build the `ModelError` for a provider's response. `status` is None for an error inside a successful response."""
+    """Build the `ModelError` that describes a provider's error response.
+
+    Pass None as `status` if the HTTP status reported success, and the error was inside the body.
+    """
     detail = body.get("error", body) if isinstance(body, dict) else body
     if status is None and isinstance(detail, dict) and isinstance(detail.get("code"), int):
         status = detail["code"]

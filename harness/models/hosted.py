@@ -43,10 +43,10 @@ _INCOMPATIBLE_PARAMS = ("metadata", "service_tier", "tool_choice")  # several AP
 
 
 def translate_params(params: dict[str, Any], source: Model, model: "HostedModel") -> dict[str, Any]:
-    """Adapt parameters written for `source` to `model`, such as a fallback at another provider.
+    """Return `params`, which were written for the model `source`, in a form that `model` accepts.
 
-    Only parameters that the model's API is known to accept are kept, under that API's names. The rest cause one
-    warning.
+    `model` may be a fallback at another provider, for example. Only the parameters that its API is known to accept are
+    kept, and they are renamed where that API needs it. One warning lists the parameters that were dropped.
     """
     accepted = [*model.accepted_params, *(_INCOMPATIBLE_PARAMS if source.provider == model.provider else ())]
     params = {"max_tokens" if name == "max_output_tokens" else name: value for name, value in params.items()}
@@ -137,7 +137,7 @@ class HostedModel(Model):
     def accepted_params(self) -> list[str]:
         """The names of the parameters that this model's API is known to accept.
 
-        If a prompt was written for another provider, only these of its parameters are sent.
+        If a prompt's parameters were written for another provider, any parameter that is not in this list is dropped.
         """
         return _ACCEPTED_PARAMS[self.provider]
 
@@ -181,8 +181,9 @@ class HostedModel(Model):
 
     @abstractmethod
     async def _exchange(self, body: dict[str, Any], relay: StreamRelay) -> ModelReply:
-        """Post `body` to the provider and parse the reply. This runs on the shared background event loop of
-        `network.py`.
+        """Post `body` to the provider, and parse the reply.
+
+        This method runs on the shared background event loop of `network.py`.
         """
 
     async def _guarded_exchange(self, body: dict[str, Any], relay: StreamRelay) -> ModelReply:
@@ -205,7 +206,8 @@ class HostedModel(Model):
     ) -> Body:
         """Read a streamed reply's `events`, and pass its text and tool calls to `relay` as they arrive.
 
-        Return the body that the events add up to. `lost` lists the exception classes that mean the connection was lost.
+        Return the body of the whole reply, assembled from the events. `lost` lists the exception classes that mean the
+        connection was lost.
         """
         try:
             async for event in events:

@@ -20,7 +20,10 @@ _starting = threading.Lock()
 
 
 class StreamRelay:
-    """Relays streamed output from the network loop to the caller's loop, and measures the time to first token."""
+    """Passes a model's streamed output from the background event loop to the caller's event loop.
+
+    It also measures the time to the first token.
+    """
 
     def __init__(
         self, on_text: Callable[[str], None] | None = None, on_call: Callable[[ToolCall], None] | None = None
@@ -45,14 +48,15 @@ class StreamRelay:
             self._caller.call_soon_threadsafe(self._pieces.put_nowait, functools.partial(self._on_text, text))
 
     def call_received(self, call: ToolCall) -> None:
-        """Report a tool call that is complete."""
+        """Pass a streamed tool call, which has now arrived in full, to the caller's `on_call` callback."""
         if self._on_call:
             self._caller.call_soon_threadsafe(self._pieces.put_nowait, functools.partial(self._on_call, call))
 
     async def run(self, exchange: Coroutine[Any, Any, T]) -> T:
-        """Run `exchange` on the network loop, and call the callbacks on this one.
+        """Run the coroutine `exchange` on the background event loop, and return its result.
 
-        An exception in a callback cancels the exchange, and is raised unchanged.
+        Meanwhile, the `on_text` and `on_call` callbacks are called on the caller's event loop. An exception in a
+        callback cancels `exchange`, and is raised unchanged.
         """
         outcome = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(exchange, network_loop()))
         outcome.add_done_callback(lambda _: self._pieces.put_nowait(None))

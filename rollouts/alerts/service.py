@@ -48,7 +48,10 @@ class Alerts(Service):
 
     @operation()
     def watch_limits(self) -> None:
-        """Open an alert for each exceeded limit. Resolve alerts whose limit is met again or was removed."""
+        """Check production against the alert limits, and open an alert for each limit that is exceeded.
+
+        An open alert is resolved when its value has recovered, or when its limit has been removed from the settings.
+        """
         settings, now = self.workspace.settings.alerts, time.time_ns()
         found = {reading.key: reading for reading in read_limits(Store(self.workspace), settings, now)}
         gone = {alert.key for alert in self.recent(True, -1) if alert.kind not in ("rollout", "problem")} - found.keys()
@@ -118,9 +121,10 @@ def watch_limits() -> None:
 
 
 def open_alert(db: sqlite3.Connection, alert: Alert, settings: AlertSettings, source: str | None = None) -> None:
-    """Store an alert and queue its messages, unless an unresolved alert has the same key.
+    """Store `alert` and queue its webhook messages. Do nothing if an unresolved alert has the same key.
 
-    `source` is the id of a trace from which the alert's text quotes. Pruning that trace erases the text.
+    If the alert's text quotes from a trace, pass that trace's id as `source`. The alert's text is then erased when the
+    trace is pruned.
     """
     row = (alert.key, alert.kind, alert.subject, alert.state, alert.text, alert.opened_ns)
     for (number,) in db.execute(

@@ -34,12 +34,15 @@ class DeliveryFailure:
 
 
 def channels(settings: AlertSettings) -> dict[str, str]:
-    """Return the URLs of the configured webhooks, by the name of their setting."""
+    """Return the URL of each configured webhook, keyed by its channel: "webhook" or "slack"."""
     return {name: str(url) for name, url in (("webhook", settings.webhook), ("slack", settings.slack)) if url}
 
 
 def body_for(channel: str, message_id: str, alert: Alert, time_ns: int) -> str:
-    """Return the JSON body of an alert's message, in the format of `channel`."""
+    """Return the JSON body of the webhook message about `alert`.
+
+    The body is in Slack's format if `channel` is "slack", and otherwise in checkrein's own format.
+    """
     text = f"[checkrein] {'Resolved: ' * (alert.state == 'resolved')}{alert.subject}: {alert.text}"
     if channel == "slack":  # escaped, because Slack reads <...> as a link or a mention
         return to_json({"text": html.escape(text, quote=False), "mrkdwn": False})

@@ -145,9 +145,10 @@ class CanaryRules:
         return None, self._describe_progress(check)
 
     def _awaited_for_ramp(self, check: RolloutCheck) -> str | None:
-        """Return what must happen before the canary's share of traffic may rise, or None if it may rise now.
+        """Return a phrase that says what the canary must wait for before its share of traffic may rise.
 
-        The text completes the sentence "The next share comes ...", as in "after 5 more canary units".
+        The phrase, such as "after 5 more canary units", completes the sentence "The next share comes ...". Return None
+        if the share may rise now.
         """
         if self._plan.ramp_after is None:
             doubtful = [

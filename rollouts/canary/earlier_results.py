@@ -1,6 +1,8 @@
-"""The outcomes of a user's or a conversation's earlier tasks, from which a canary predicts that unit's loss.
+"""The outcomes of the tasks that a user or a conversation had before it was assigned to an arm of a canary.
 
-They come from the week before the rollout, and from the control arm at earlier shares.
+The canary uses these outcomes to predict how well that user's or conversation's next tasks will go, which makes its
+tests less noisy. The outcomes come from the week before the rollout, and from the control arm while the canary had a
+smaller share of traffic.
 """
 
 import sqlite3
@@ -16,7 +18,10 @@ MAX_EARLIER_TASKS = 20  # the most outcomes that are kept for one unit
 
 
 class EarlierResults:
-    """The earlier outcomes of the units that have untested tasks in a canary."""
+    """Loads and saves the outcomes of earlier tasks, for each unit (a user or a conversation) of a canary.
+
+    It loads the outcomes only of those units that have a task waiting to be tested.
+    """
 
     def __init__(self, db: sqlite3.Connection, rollout_id: str) -> None:
         self._id = rollout_id
@@ -30,9 +35,10 @@ class EarlierResults:
             self._known[unit].append((known_ns, outcome))
 
     def before(self, task: AssignedTask) -> list[TaskOutcome]:
-        """Return the outcomes of the task's unit that were final before the task was assigned.
+        """Return the outcomes of the earlier tasks of the same user or conversation as `task`.
 
-        An outcome that became final later could depend on the task's arm, for example through a conversation's score.
+        Only outcomes that were already final when `task` was assigned to an arm are returned. One that became final
+        later could depend on that arm, for example through a score for the whole conversation.
         """
         known = self._known.get(task.unit, ())
         return [TaskOutcome(**orjson.loads(outcome)) for known_ns, outcome in known if known_ns < task.assigned_ns]

@@ -1,4 +1,8 @@
-"""The sequential tests of a canary: harm and safety on each guard, and sample ratio mismatch between the arms."""
+"""The sequential tests of a canary.
+
+For each guard, they test whether the candidate is harmful and whether it is safe. They also test whether the sizes of
+the two arms fit the traffic split. Sizes that do not fit are called a sample ratio mismatch.
+"""
 
 import math
 from collections.abc import Sequence
@@ -21,8 +25,9 @@ MAX_UNITS_WITHOUT_SCORE = 50  # if none of this many units has a score, its guar
 
 
 class Evidence:
-    """Runs the statistical tests on a canary's `units`, which must be in the order in which they were assigned to
-    arms.
+    """Runs the statistical tests on a canary's `units`.
+
+    The units must be listed in the order in which they were assigned to arms.
     """
 
     def __init__(self, units: Sequence[Unit], guards: Sequence[CanaryGuard]) -> None:
@@ -71,33 +76,38 @@ class Evidence:
         )
 
     def safety(self, guard: CanaryGuard, margin: float) -> float:
-        """Return the evidence that the candidate's mean loss on `guard` is less than the baseline's plus `margin`."""
+        """Return the evidence, as an e-value, that the candidate is worse on `guard` by less than `margin`, if at all.
+
+        The candidate and the baseline are compared by their mean loss.
+        """
         if (guard.name, margin) not in self._safety:
             evidence = self._safety_test(guard).evidence(margin)
             self._safety[guard.name, margin] = float(evidence[-1]) if len(evidence) else 1
         return self._safety[guard.name, margin]
 
     def can_forecast(self, guard: CanaryGuard) -> bool:
-        """Return whether a forecast should include `guard`.
+        """Return whether `guard` should be taken into account when estimating how long the canary will take.
 
-        A guard on a score is always included. Any other guard is left out until some unit has a value for it, which
-        latency and cost do not at a canary's start.
+        A guard on a score always is. Any other guard is left out until at least one unit has a value for it. For
+        example, no unit has a value for the cost guard when a canary starts.
         """
         return guard.is_score or bool(self._measured(guard).any())
 
     def growth(self, guard: CanaryGuard, margin: float, chance: float) -> float:
-        """Estimate by how much each further unit raises the logarithm of `safety`, if the versions are equal.
+        """Estimate how fast the evidence of safety on `guard` will grow, if the candidate is as good as the baseline.
 
-        `chance` is the unit's probability of being assigned to the canary. A unit without the guard's score adds
-        nothing, so the estimate is lower if only some units get the score.
+        The result is how much one more unit is expected to add to the logarithm of `self.safety(guard, margin)`.
+        `chance` is that unit's probability of getting the candidate. If the guard reads a score that only some units
+        get, the estimate is lower, because a unit without the score adds nothing.
         """
         share_measured = float(self._measured(guard).mean()) if guard.is_score else 1
         return self._safety_test(guard).growth(margin, chance) * share_measured
 
     def why_unknown(self, guard: CanaryGuard, min_units: int = MAX_UNITS_WITHOUT_SCORE) -> str | None:
-        """Return why `guard` cannot be measured, or None if it can.
+        """Return a message that says why `guard` cannot be measured, or None if it can be.
 
-        A score that no unit has is reported only once there are `min_units` units.
+        One reason is that no unit has the score that the guard reads. That reason is given only once there are at least
+        `min_units` units.
         """
         unknown = [unit.canary for unit in self._units if guard.name in unit.unknown_guards]
         for arm, arm_name in ((True, "candidate"), (False, "baseline")):
@@ -113,11 +123,11 @@ class Evidence:
         return self._is_mismatched(everyone) and bool(self._canary.sum() < self._chance.sum())
 
     def alarm(self) -> str | None:
-        """Return a message if the sizes of the two arms do not fit the traffic split (a sample ratio mismatch), or else
-        None.
+        """Return a warning if the sizes of the two arms do not fit the traffic split. Otherwise return None.
 
-        This is tested for all units, and then for the units that have each guarded score. Scores that are missing
-        because their tasks failed raise no alarm, since the guard on failures covers those.
+        The sizes are tested first for all units. Then, for each score that has a guard, they are tested for the units
+        that have that score. Scores that are missing because their tasks failed cause no warning, since the guard on
+        failures covers those tasks.
         """
         if self._is_mismatched(everyone := np.ones(len(self._units), bool)):
             return self._describe_mismatch(everyone)

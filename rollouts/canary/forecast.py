@@ -34,9 +34,10 @@ class Forecast:
 
 
 def forecast(name: str, plan: RolloutPlan, ended: Sequence[AssignedTask], total: int, seconds: float) -> Forecast:
-    """Forecast a canary of the prompt `name` from its earlier traffic, which was `total` tasks in `seconds`.
+    """Estimate how long a canary of the prompt `name` will take, from the tasks that used the prompt recently.
 
-    `ended` holds the latest of those tasks with their final outcomes, oldest first.
+    There were `total` such tasks, over a period of `seconds`. `ended` holds the most recent of them with their final
+    outcomes, oldest first.
     """
     place = f" in the environment {plan.env}" if plan.env else ""
     completed = sum(1 for task in ended if task.outcome and not has_failed(task.outcome))
@@ -63,7 +64,10 @@ def forecast(name: str, plan: RolloutPlan, ended: Sequence[AssignedTask], total:
 
 
 class _PastTraffic:
-    """The tasks from before a canary, grouped into units and measured by its guards, to estimate its length."""
+    """Estimates how long a canary will take, from the tasks that ran before it started.
+
+    The tasks are grouped into units and measured on the guards, just as the canary's own tasks will be.
+    """
 
     def __init__(self, plan: RolloutPlan, ended: Sequence[AssignedTask], tasks_per_second: float) -> None:
         outcomes = [task.outcome for task in ended if task.outcome]
@@ -84,17 +88,20 @@ class _PastTraffic:
 
     @property
     def obstacles(self) -> list[str]:
-        """A warning for each guard that tasks like these cannot measure. The estimates leave those guards out."""
+        """A warning for each guard that could not be measured on the past tasks, and so would block promotion.
+
+        `tasks_needed` and `seconds_needed` leave those guards out.
+        """
         return [
             f"Tasks like these would block promotion, because {name} is unknown: {note}."
             for name, note in self._unknown.items()
         ]
 
     def tasks_needed(self, plan: RolloutPlan) -> float:
-        """Estimate how many tasks a canary with `plan` needs until promotion. Return infinity if it would not get
-        there.
+        """Estimate how many tasks a canary with `plan` needs to promote a candidate that is as good as the baseline.
 
-        `plan` must have the same window and scores as the plan that was given to the constructor.
+        Return infinity if the candidate would never be promoted. `plan` must have the same window and scores as the
+        plan that was given to the constructor.
         """
         guards = [guard for guard in build_guards(plan, self._profile) if guard.name not in self._unknown]
         tasks = tasks_to_promotion(plan, guards, self._evidence, self._arrivals)
@@ -150,7 +157,10 @@ def _combined_changes(plan: RolloutPlan) -> Iterator[tuple[str, RolloutPlan]]:
 
 
 def _unit_for(seconds: float) -> tuple[str, int]:
-    """Return the name and the length of the largest unit of time that fits twice in `seconds`."""
+    """Choose the unit of time in which to show `seconds`, and return `(name, length in seconds)`.
+
+    It is the largest of "day", "hour" and "minute" that fits into `seconds` at least twice, or else "second".
+    """
     return next((unit for unit in _TIME_UNITS if seconds >= 2 * unit[1]), _TIME_UNITS[-1])
 
 

@@ -32,8 +32,8 @@ MIN_SLOW_SECONDS = 0.1  # no shorter task counts as slow, unless the plan sets a
 class BaselineProfile:
     """The baseline's usual latency and cost, which define "slow" and "expensive" for the latency and cost guards.
 
-    It is computed from the control arm's first completed tasks. It is applied only to units tested after those, so it
-    cannot bias the tests.
+    The profile is computed from the control arm's first completed tasks. It is used only to measure the units that come
+    after those tasks, so it cannot bias the tests.
     """
 
     slow_seconds: float  # a task that takes longer is slow
@@ -65,7 +65,8 @@ class CanaryGuard:
         margin: Evidence that the mean loss rose by less than this shows safety.
         loss: Returns a task's loss, or None if the task has no value for this guard.
         is_unknown: Returns whether a task should have a valid loss but lacks one, as with an unpriced call.
-        max_unknown_share: The share of an arm's units with such a task above which the verdict is "unknown".
+        max_unknown_share: The verdict is "unknown" if more than this share of an arm's units have a task for which
+            `is_unknown` is true.
         advice: Completes the sentence "N of the candidate's M units ..." when the verdict is "unknown".
         is_score: Whether the guard reads a score, which some tasks may not get.
     """
@@ -97,9 +98,7 @@ def build_guards(plan: RolloutPlan, profile: BaselineProfile | None) -> list[Can
 
 
 def has_failed(outcome: TaskOutcome) -> bool:
-    """Return whether a task failed. A task that is suspended, such as to wait for approval, does not count as
-    failed.
-    """
+    """Return whether a task failed. A suspended task, such as one that waits for approval, has not failed."""
     return outcome.status not in ("completed", "suspended")
 
 
@@ -165,5 +164,8 @@ def _cost_guard(profile: BaselineProfile | None) -> CanaryGuard:
 
 
 def _capped(cost: float, cap: float) -> float:
-    """Return a cost as a share of `cap`, at most 1. With a cap of 0, any cost is a loss of 1."""
+    """Convert `cost` to a loss from 0 to 1, by dividing it by `cap`. Any cost above `cap` gives 1.
+
+    If `cap` is 0, a cost of 0 gives 0.
+    """
     return min(cost / cap, 1) if cap else float(cost > 0)

@@ -29,7 +29,7 @@ MAX_ERROR_TYPES = 100  # distinct error types counted for one rollout
 
 @dataclass(frozen=True)
 class SettingsFinding:
-    """Whether the candidate's model calls used the model and parameters that its version changes."""
+    """The result of checking that the candidate's model calls really used its new model and parameters."""
 
     is_pending: bool = False  # no task of the candidate has been inspected yet
     is_final: bool = False  # no further task will be inspected
@@ -204,7 +204,10 @@ class CanaryLedger:
             self._totals.failed_trace = outcome.trace_id
 
     def _calibrate(self, outcomes: list[TaskOutcome]) -> None:
-        """Collect the baseline's durations and costs until there are enough for a `BaselineProfile`."""
+        """Record the durations and costs of `outcomes`, which are baseline tasks, for use in a `BaselineProfile`.
+
+        The guards are then rebuilt. Do nothing if `CALIBRATION_TASKS` tasks have already been recorded.
+        """
         if len(self._totals.seconds) < CALIBRATION_TASKS:
             self._totals.seconds += [outcome.seconds for outcome in outcomes]
             self._totals.costs += [outcome.cost_usd or 0 for outcome in outcomes]

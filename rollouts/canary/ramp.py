@@ -19,10 +19,10 @@ _TASK_COUNTS = np.geomspace(1, 1e9, 600)  # the numbers of tasks that an estimat
 
 
 def margins_to_rule_out(next_share: float) -> float:
-    """Return the harm that must be ruled out before a canary gets `next_share` of the traffic.
+    """Return how large a harm must be ruled out before a canary gets `next_share` of the traffic, in margins.
 
-    The result is a multiple of the margin. For example, a share of 25% gives 4: a smaller harm to a quarter of the
-    users is less than one margin when averaged over all users.
+    The result is `1 / next_share`, but at most `MAX_MARGINS`. For example, a share of 25% gives 4. If a quarter of the
+    users are harmed by less than 4 margins, the average harm over all users is less than one margin.
     """
     return min(1 / next_share, MAX_MARGINS)
 
@@ -72,7 +72,13 @@ class Arrivals:
 
 @dataclass(frozen=True)
 class RampPosition:
-    """A running canary's current share of traffic, the time spent at it, and the candidate's units tested at it."""
+    """How far a running canary has got.
+
+    Attributes:
+        share: The candidate's current share of traffic.
+        seconds: How long the canary has had that share.
+        canary_units: The number of the candidate's units that were tested at that share.
+    """
 
     share: float
     seconds: float
@@ -119,16 +125,19 @@ def tasks_to_promotion(
 
 
 def rounded(tasks: float) -> int | None:
-    """Round an estimated number of tasks to two significant digits, and at least 10. Infinity gives None."""
+    """Round an estimated number of tasks to two significant digits. The result is never less than 10.
+
+    Return None if `tasks` is infinite.
+    """
     return int(float(f"{max(tasks, 10):.2g}")) if math.isfinite(tasks) else None
 
 
 def _entering(
     arrivals: Arrivals, start: float, length: Floats, last_share: float, share: float
 ) -> list[tuple[Floats, float]]:
-    """Estimate the units that enter the test while the canary is at `share`.
+    """Estimate how many units are added to the tests during the stage in which the canary's share is `share`.
 
-    That stage begins after `start` tasks, lasts for `length` tasks, and follows a stage at `last_share`.
+    The stage begins after `start` tasks, and lasts for `length` tasks. The share in the stage before was `last_share`.
 
     Returns:
         Two pairs of `(number of units, probability of getting the candidate)`. The first is for units never seen

@@ -1,4 +1,8 @@
-"""The start of a canary, which reads the last week's tasks for a forecast and for each user's earlier results."""
+"""Starting a canary.
+
+The last week's tasks are read at the start, to forecast how long the canary will take and to record how each user's
+earlier tasks went.
+"""
 
 import dataclasses
 import time

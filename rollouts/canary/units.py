@@ -1,7 +1,8 @@
-"""Grouping of a canary's tasks into units, the independent observations of its tests.
+"""Grouping of a canary's tasks into units, which are the independent observations in its statistical tests.
 
-A unit is a user, or else a conversation, or else a single task. One user's tasks are correlated, so they count as one
-observation: the mean loss of the tasks that began within `plan.window_seconds` of the first.
+A unit is a user, or else a conversation, or else a single task. One user's tasks are correlated, so together they count
+as one observation. Its value is the mean loss of the tasks that began within `plan.window_seconds` of the user's first
+task.
 """
 
 import dataclasses
@@ -72,7 +73,11 @@ class ClosedUnit:
     chance: float
 
     def to_unit(self, guards: Sequence[CanaryGuard], earlier: Sequence[TaskOutcome] = ()) -> Unit:
-        """Measure the unit on `guards`. `earlier` holds outcomes of the unit from before it was assigned."""
+        """Return a `Unit` that holds the mean loss of this unit's tested tasks on each of `guards`.
+
+        `earlier` holds the outcomes of the tasks that the same user or conversation had before it was assigned to its
+        arm. The sum and the number of their losses are stored in the `Unit` too.
+        """
         means = {name: sum(values) / len(values) for name, values in _losses(guards, self.tested).items()}
         sums = {name: [sum(values), len(values)] for name, values in _losses(guards, earlier).items()}
         unknown_guards = [guard.name for guard in guards if any(map(guard.is_unknown, self.tested))]
@@ -81,21 +86,24 @@ class ClosedUnit:
 
     @property
     def baseline_outcomes(self) -> list[TaskOutcome]:
-        """The outcomes from which to build a `BaselineProfile`: the control's tasks that did not fail."""
+        """The outcomes that this unit contributes to a `BaselineProfile`.
+
+        They are the outcomes of its tested tasks that did not fail. A unit in the candidate's arm contributes none.
+        """
         return [] if self.tasks[0].canary else [each for each in self.tested if not has_failed(each)]
 
 
 def close_units(
     tasks: Sequence[AssignedTask], earlier: Sequence[Unit], plan: RolloutPlan, now_ns: int
 ) -> Iterator[ClosedUnit]:
-    """Group `tasks` into units, and yield those whose results are final, in the order in which they were assigned.
+    """Group `tasks` into units, and yield the units whose results are final, in the order of their assignment.
 
     Stop at the first unit that is not final. Skipping it would bias the tests towards the arm whose tasks finish
     sooner.
 
-    When the canary's share of traffic increases, a unit's later tasks form a new group. `earlier` holds the units that
-    were already tested. One that was in the control arm may be tested again at the new share, and its `chance` is then
-    the probability that the increase moved it to the canary.
+    `earlier` holds the units that were already tested. When the canary's share of traffic increases, a unit's later
+    tasks form a new group. If the unit was in the control arm, that group is tested too. The group's `chance` is then
+    the probability that the increase moved the unit to the candidate's arm.
     """
     entered = {unit.name: (unit.share, unit.canary) for unit in earlier}
     groups: dict[tuple[str, float], list[AssignedTask]] = {}
@@ -116,7 +124,10 @@ def close_units(
 
 
 def _losses(guards: Sequence[CanaryGuard], outcomes: Sequence[TaskOutcome]) -> dict[str, list[float]]:
-    """Return the losses of `outcomes` by the guard's name. A guard that has no value for any of them is left out."""
+    """Measure `outcomes` on each of `guards`, and return a dict from the guard's name to its list of losses.
+
+    A guard is left out if it can measure none of the outcomes.
+    """
     if not outcomes:
         return {}
     losses = {g.name: [loss for each in outcomes if (loss := g.loss(each)) is not None] for g in guards}

@@ -1,7 +1,8 @@
 """Shadow rollouts: the candidate repeats a sample of production's tasks, and no user sees its answers.
 
-`checkrein.harness.shadow` runs each shadow and records it with its production task as a pair. This package evaluates
-the pairs: `worker` scores them, `control` decides when the rollout ends, and `comparison` reports on them.
+`checkrein.harness.shadow` runs the candidate, and records each production task together with its repeat, as a pair.
+This package evaluates the pairs: `worker` scores them, `control` decides when the rollout ends, and `comparison`
+reports on them.
 """
 
 import lazy_loader

@@ -50,17 +50,19 @@ def step(workspace: Workspace, status: RolloutStatus, now_ns: int) -> None:
 
 
 def find_ignored_setting(pairs: Sequence[ShadowPair], candidate: Prompt, baseline: Prompt) -> str | None:
-    """Check that the candidate's model calls in `pairs` used the model and parameters that differ from the baseline's.
+    """Check that the candidate's model calls in `pairs` really used the settings that the candidate changes.
 
-    Return a message about a setting that none of the calls used, or None if there is no such setting.
+    These settings are the model and the parameters in which `candidate` differs from `baseline`. If none of the calls
+    used one of them, return a message that says so. Otherwise return None.
     """
     before, after = (_merged([sides[place].settings for sides in _completed_pairs(pairs)]) for place in (0, 1))
     return ignored_setting(candidate, after, baseline, before)
 
 
 def _completed_pairs(pairs: Sequence[ShadowPair]) -> list[tuple[PairSide, PairSide]]:
-    """Return `(production's result, the candidate's result)` for each comparable pair in which the candidate
-    completed.
+    """Return the pairs that can be compared and in which the candidate's task completed.
+
+    Each is returned as `(production's result, the candidate's result)`.
     """
     return [pair.sides for pair in pairs if pair.sides and pair.sides[1].status == "completed"]
 

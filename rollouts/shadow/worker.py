@@ -104,12 +104,14 @@ class PairGrader:
     def _score_side(
         self, side: PairSide, trace: Trace | None, source: Trace, done: list[str]
     ) -> tuple[PairSide, list[str]]:
-        """Score one side of a pair (production's task or the candidate's), and return `(scored side, failed scorers'
-        names)`.
+        """Score one side of a pair, which is either production's task or the candidate's repeat of it.
 
-        `trace` is this side's trace, and `source` is production's, which supplies the input. The scorers named in
+        `trace` is this side's trace. `source` is production's trace, which supplies the input. The scorers named in
         `done` are skipped. Scores already recorded on `trace` are included, except those given to a whole conversation,
         which both sides would share.
+
+        Returns:
+            A copy of `side` with its scores, and the names of the scorers that failed.
         """
         own = {score.name: score.value for score in trace.all_scores if score.trace_id} if trace else {}
         case = Case(source.trace_id, source.input, user=source.top.facts.get("user"), metadata=source.metadata)
@@ -239,8 +241,8 @@ class ShadowWorker:
     def _end_if_untested(self) -> None:
         """End the rollout if the agent ignored the model or a parameter that the candidate changes.
 
-        The periodic check of a rollout detects this only after `TASKS_TO_INSPECT` pairs of production and candidate
-        answers. This method is called when no more pairs are coming, so it decides from the pairs that exist.
+        The periodic check of a rollout looks for this only once it has `TASKS_TO_INSPECT` pairs of production and
+        candidate answers. This method is called when no more pairs are coming, so it decides from the pairs that exist.
         """
         rollout, pairs = self._rollout, use(ShadowLog).pairs(self._rollout.id)
         if reason := find_ignored_setting(pairs, resolve(rollout.candidate_ref), resolve(rollout.baseline_ref)):
@@ -262,7 +264,8 @@ class ShadowWorker:
     def _check(self) -> None:
         """Call `Rollouts.check` on the rollout, and remember the new status.
 
-        If this process's API key is not allowed to do that, only read the status. The server checks the rollout itself.
+        If this process's API key is not allowed to call `check`, only read the status. That is enough, because the
+        server checks the rollout itself.
         """
         try:
             self._status = self._rollouts.check(self._rollout.id)

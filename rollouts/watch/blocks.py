@@ -1,8 +1,9 @@
-"""Short blocks of time, within which the units of two releases are compared.
+"""Splitting a watch's tasks into short blocks of time. The two releases are compared within each block.
 
-The canary's test needs each unit's probability of getting the candidate, which nothing records for a watch. But under a
-random split, every way to divide a block's units between the releases is equally likely, given how many each release
-got. So the units can be tested like draws from an urn, whose probabilities follow from the counts alone.
+The canary's statistical test needs each unit's probability of getting the candidate, and nothing records that for a
+watch. But if traffic is split at random, the probability can be worked out from how many of a block's units each
+release got. The block is treated like an urn: its units are drawn one by one, and the probability at each draw is the
+candidate's fraction of the units that are left.
 """
 
 import hashlib
@@ -21,10 +22,11 @@ SPLIT_CHANGE = 4  # the log-likelihood ratio at which the split is taken to have
 def split_into_blocks(
     tasks: Sequence[ReleaseTask], window_ns: int, until_ns: int, is_last: bool
 ) -> Iterator[list[ReleaseTask]]:
-    """Split `tasks` into blocks of consecutive tasks, and yield each block that can take no more.
+    """Split `tasks` into blocks of consecutive tasks, and yield each block that is complete.
 
-    `tasks` must be sorted by start time, and must have begun before `until_ns`. Only the start times decide where a
-    block ends. With `is_last`, the final block is yielded even if it could take more tasks.
+    A block is complete when it is too full or too old to take another task. Only the tasks' start times decide that.
+    `tasks` must be sorted by start time, and must have begun before `until_ns`. With `is_last`, the final block is
+    yielded even if it is not complete.
     """
 
     def ends_before(time_ns: int) -> bool:
@@ -60,12 +62,18 @@ def draw(block: Sequence[ReleaseTask], salt: str) -> Iterator[tuple[ReleaseTask,
 
 
 def _change_of_split(block: Sequence[ReleaseTask]) -> int:
-    """Return the number of tasks before the likeliest change of the split, or 0 if there is little sign of one."""
+    """Find the point in `block` at which the traffic split between the two releases most likely changed.
+
+    Return the number of tasks before that point, or 0 if there is little sign of a change.
+    """
     before, size = [0, *itertools.accumulate(int(task.is_candidate) for task in block)], len(block)
     fits = [_fit(before[cut], cut) + _fit(before[-1] - before[cut], size - cut) for cut in range(size)]
     return fits.index(max(fits)) if max(fits) - fits[0] >= SPLIT_CHANGE else 0
 
 
 def _fit(candidates: int, tasks: int) -> float:
-    """Return the log-likelihood of these counts, at the share that fits them best."""
+    """Return the log-likelihood that the candidate got `candidates` of `tasks` tasks.
+
+    The candidate's share of traffic is taken to be the one that fits best, which is `candidates / tasks`.
+    """
     return sum(count * math.log(count / tasks) for count in (candidates, tasks - candidates) if count)

@@ -97,11 +97,11 @@ class WatchRules:
         return None, self._describe_progress(check)
 
     def _is_misnamed(self, shows_harm: bool) -> bool:
-        """Return whether a release that has sent no task is probably running under another name.
+        """Return whether one of the two releases has sent no task, and the likely reason is that it was misnamed.
 
-        `shows_harm` says that a guard has found harm, such as missing traffic. A wrong name is then assumed only if
-        some other release has about as many tasks as the candidate should have. Without harm, it is assumed once other
-        releases have sent `MAX_OTHER_TASKS` tasks.
+        `shows_harm` says that a guard has found harm, such as missing traffic. In that case, a wrong name is assumed
+        only if some other release has about as many tasks as the candidate should have. Otherwise, a wrong name is
+        assumed once other releases have sent `MAX_OTHER_TASKS` tasks.
         """
         counts, settled, share = self._ledger.counts, self._ledger.settled_counts, self._rollout.share
         if counts.baseline and counts.candidate:
@@ -122,7 +122,10 @@ class WatchRules:
         )
 
     def _describe_silence(self) -> str | None:
-        """Return a message if a release has sent no task, or its tasks came too late to be tested. Else return None."""
+        """Return a message if a release has sent no task, or if its tasks came too late to be tested.
+
+        Otherwise return None.
+        """
         rollout, counts = self._rollout, self._ledger.counts
         if self._ledger.late_tasks:
             return (
@@ -154,7 +157,10 @@ class WatchRules:
 
 
 def describe_others(counts: TaskCounts) -> str:
-    """Return a hint that names the releases, besides the two compared, that sent tasks. It is "" if none did."""
+    """Return a hint that lists the other releases that sent tasks, apart from the baseline and the candidate.
+
+    The hint also says how many tasks had no release. It is "" if there is nothing to report.
+    """
     named = [f"{shorten(release, 64)} ({tasks:,})" for release, tasks in counts.others.items() if release]
     return _join(
         f"Check its name. Tasks came from: {', '.join(named[:MAX_NAMED_RELEASES])}." if named else None,

@@ -26,10 +26,10 @@ def weigh_evidence(
 
 
 def _with_matched_means(guard: GuardEvidence, units: Sequence[Unit]) -> GuardEvidence:
-    """Return `guard` with weighted mean losses, in which a block of time counts equally for both releases.
+    """Return a copy of `guard` in which each release's mean loss is weighted, so that the two means are comparable.
 
-    Plain means could differ between equally good releases. That happens if, for example, the candidate's share rises
-    just as the tasks get harder.
+    Each block of time gets the same weight in the baseline's mean as in the candidate's. Unweighted means could differ
+    between equally good releases, for example if the candidate's share rises just as the tasks get harder.
     """
     sums, weights = [0.0, 0.0], [0.0, 0.0]
     for unit in units:

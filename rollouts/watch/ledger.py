@@ -119,7 +119,11 @@ class WatchLedger:
             self.late_tasks = sum(count.tasks for count in counts if count.side in silent and not count.is_recent)
 
     def _note_join(self, counts: Sequence[ReleaseCount]) -> None:
-        """Record the candidate's first task. With a share, it has until the end of the watch's first window."""
+        """Record when the candidate's first task began, so that the tasks before it can be left out of the tests.
+
+        If the watch was given a share of traffic, the time is recorded only if the task began before the end of the
+        watch's first window. A longer wait counts as missing traffic.
+        """
         totals, limit_ns = self._totals, self._status.decisions[0].time_ns + self._window_ns
         first_ns = min((count.first_ns for count in counts if count.side == "candidate"), default=0)
         if not (totals.joined_ns or totals.counts.candidate) and (first_ns < limit_ns or not self._rollout.share):
@@ -128,8 +132,9 @@ class WatchLedger:
     def _read_periods(self, source: ReleaseSource, until_ns: int, is_last: bool) -> None:
         """Read the untested tasks that began before `until_ns`, and test each complete block of them.
 
-        The tasks of an incomplete last block are read again at the next check. A user is tested only once, so tasks
-        from before the candidate's first are left out. They would use up the returning users before any comparison.
+        The tasks of an incomplete last block are read again at the next check. Tasks that began before the candidate's
+        first task are left out. Each user is tested only once, so testing those tasks would use up the regular users
+        before there was a candidate to compare with.
         """
         totals, seen = self._totals, {unit.name for unit in self.units}
         is_awaited = not (self.counts.candidate or self._rollout.share)  # with a share, its absence is evidence
@@ -171,8 +176,8 @@ class WatchLedger:
     def _share_at(self, time_ns: int) -> float:
         """Return the share of traffic that the candidate should have had at `time_ns`, or 0 if that is not known.
 
-        A deployment takes a while, so the share is unknown for one window after it changes. It is also unknown until
-        the candidate's first task, provided that this task came at most one window after the command.
+        A deployment takes a while, so the share counts as unknown for one window after it changes. If the candidate's
+        first task came within one window of the watch being started, the share also counts as unknown before that task.
         """
         share = self._status.decisions[0].share if time_ns > self._totals.joined_ns else 0
         for decision in self._status.decisions:

@@ -1,8 +1,10 @@
-"""The guard on missing traffic. A release that crashes sends no traces, so it has fewer units than its share.
+"""The guard that detects whether some of the candidate's traffic is missing.
 
-If a fraction m of the candidate's units is missing, the odds that a unit is the candidate's are multiplied by 1 - m.
-Each test compares one such factor with several alternatives, and averages the likelihood ratios. That average is an
-e-value, so it stays valid however often it is checked.
+A release that crashes sends no traces, so it has fewer units than its share of traffic should give it. If a fraction m
+of the candidate's units is missing, the odds that a unit belongs to the candidate are multiplied by 1 - m.
+
+Each test takes one value of m as its hypothesis. It computes the likelihood ratio of each of several alternatives to
+that hypothesis, and averages the ratios. The average is an e-value, so it stays valid however often it is checked.
 """
 
 import math
@@ -28,16 +30,23 @@ _MORE = (1.1, 1.2, 1.5, 4)
 
 @dataclass(frozen=True)
 class _Split:
-    """Which units were the candidate's, and the share that the candidate should have had at each unit's time."""
+    """How a watch's units were divided between the two releases.
+
+    Attributes:
+        candidate: For each unit, 1 if it went to the candidate, and otherwise 0.
+        share: For each unit, the share of traffic that the candidate should have had at that time.
+    """
 
     candidate: Floats
     share: Floats
 
     def evidence(self, factor: float, alternatives: Sequence[float]) -> Floats:
-        """Return the e-value after each unit, against the hypothesis that the candidate's odds are scaled by `factor`.
+        """Test a hypothesis about how much traffic the candidate gets, and return the e-value after each unit.
 
-        A `factor` of 1 means that the candidate gets exactly its share. Each of `alternatives` is a rival hypothesis,
-        given as a further factor on those odds.
+        The hypothesis is that a unit's odds of going to the candidate are `factor` times the odds that `self.share`
+        gives. So a `factor` of 1 means that the candidate gets exactly its share. A high e-value is evidence against
+        the hypothesis, and for the `alternatives`. Each alternative is a number by which the hypothesis's odds are
+        multiplied.
         """
         chance = factor * self.share / (1 - self.share + factor * self.share)
         ratios = np.array(alternatives)[:, None]

@@ -26,10 +26,11 @@ RECENT_SECONDS = 86_400  # the traffic of this period shows whether a name is mi
 def start_watch(
     workspace: Workspace, agent: str, baseline: str, candidate: str, plan: RolloutPlan, since_ns: int | None, by: str
 ) -> RolloutStatus:
-    """Start a watch of the tasks that begin from `since_ns` on, by default from now. Return its status.
+    """Start a watch that compares the releases `baseline` and `candidate` of `agent`, and return its status.
 
-    If the same watch is running already, it continues with the evidence that it has. If `plan` gives a share of
-    traffic, that share replaces the running watch's share.
+    The watch covers the tasks that begin at or after `since_ns`, which defaults to now. If the same watch is running
+    already, it continues with the evidence that it has. If `plan` gives a share of traffic, that share replaces the
+    running watch's share.
     """
     now_ns, share = time.time_ns(), plan.shares[0] if plan.shares else 0.0
     started_ns = now_ns if since_ns is None else max(since_ns, 1)
