@@ -91,8 +91,8 @@ class Form:
     def button(self, name: str, change: Change) -> dict[str, Any]:
         """Return the keyword arguments for a Streamlit button that runs `change` when clicked.
 
-        Only the first click on a widget key counts, so a double click acts once. The button gets a new widget key, and
-        so works again, once the result of that click has been shown.
+        The button ignores further clicks until the result of the first has been shown, so a double click acts once. It
+        then gets a new widget key, which makes it work again.
         """
         button, secret = f"{self._subject}-{name}", session_key()
         key = f"click-{button}-{self._state.reported[button]}"
@@ -146,8 +146,8 @@ def _perform(click: _Click, change: Change, fields: Fields, secret: str) -> None
 def _report(state: _ActionState, clicks: list[_Click], here: str) -> None:
     """Create a notice for each of `clicks` whose action has finished.
 
-    If an action's result names a URL to show next, navigate to it. If the visitor has left the URL where they clicked,
-    put a link in the notice instead.
+    An action's result may name a URL to show next. If the visitor is still at the URL where they clicked, navigate to
+    the new URL. Otherwise, put a link to it in the notice.
     """
     finished = [(click, click.result) for click in clicks if click.result]
     if not finished:

@@ -1,4 +1,4 @@
-"""The table of pages, and what surrounds each: styles, sign-in, navigation and error handling."""
+"""The table of pages, and the code that all pages share: styles, sign-in, navigation and error handling."""
 
 import logging
 from collections.abc import Callable

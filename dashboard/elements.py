@@ -38,8 +38,9 @@ def heading(title: Content, remark: Content = None) -> Html:
 
 
 def link(content: Content, address: str | None, style: str = "") -> Html:
-    """Return an HTML link to the URL `address`. If `address` is None, return `content` in the same style but not
-    linked.
+    """Return an HTML link to the URL `address`.
+
+    If `address` is None, return `content` in the same style, but without a link.
     """
     return tag(f"a.{style}", content, href=address) if address else tag(f"span.{style}", content)
 
@@ -120,14 +121,15 @@ def status(name: str) -> Html:
 
 
 def version(name: str, text: str | None = None) -> Html:
-    """Return HTML that shows a dot in the colour of the version `name`, followed by `text`. `text` defaults to the
-    name.
+    """Return HTML that shows a dot in the colour of the version `name`, followed by `text`.
+
+    `text` defaults to `name`.
     """
     return tag("span.version", tag("span.dot", style=f"background:{colour_of(name)}"), text or name)
 
 
 def cost_badge(word: str, text: str | None = None) -> Html:
-    """Return a badge for a cost qualifier, such as "estimated", with its explanation as a tooltip."""
+    """Return a badge for `word`, a caveat about a cost such as "estimated". Its tooltip explains the caveat."""
     return badge(text or word, "warn" if word in ("unpriced", "inexact") else "", _COST_HINTS[word])
 
 

@@ -58,7 +58,7 @@ class Dashboard:
         return f"http://{host}:{self.port}/" + (f"?{urlencode(view)}" if view else "")
 
     def wait(self) -> None:
-        """Block until the dashboard's process exits, and then raise `UnavailableError`. It only exits on an error."""
+        """Block until the dashboard's process exits, which happens only on an error. Then raise `UnavailableError`."""
         self._process.wait()
         raise self._failure("stopped")
 

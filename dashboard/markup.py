@@ -1,7 +1,7 @@
 """Safe HTML. All HTML is built with `tag`, which escapes everything that is not `Html` already.
 
-Streamlit interprets Markdown in nearly every label and message. So users' text may only be passed to this module, to a
-select box's options, or through `charts.label`.
+Streamlit interprets Markdown in nearly every label and message. So there are only three safe ways to show text that
+users wrote: with this module, as an option of a select box, or with `charts.label`.
 """
 
 from collections.abc import Iterable
@@ -19,7 +19,11 @@ Content: TypeAlias = "str | Iterable[Content] | None"
 
 
 def tag(selector: str, *content: Content, **attributes: str | bool | None) -> Html:
-    """Build an element, such as `tag("a.chip", text, href=address)`. The selector must never be users' text."""
+    """Build an HTML element, as in `tag("a.chip", text, href=address)`.
+
+    `selector` is the element's name and its CSS classes, joined by dots. It is not fully escaped, so it must never hold
+    text that users wrote.
+    """
     name, *classes = selector.split(".")
     given = {"class": " ".join(filter(None, classes))} | attributes
     written = "".join(f' {key.replace("_", "-")}="{escape(str(value))}"' for key, value in given.items() if value)

@@ -1,6 +1,7 @@
-"""Measure requests in tokens, and divide the context window among their parts.
+"""Measure requests in tokens, and divide the context window among the parts of a request.
 
-Token counts depend on the machine, so base decisions on them only inside `scope.recorded`.
+Token counts can differ between machines. So make any decision that depends on them inside `scope.recorded`, which lets
+a resume or a replay reuse the decision.
 """
 
 from __future__ import annotations
@@ -41,7 +42,10 @@ def count_tokens(model: Model, text: str) -> int:
 
 
 class RequestSizer:
-    """Measures the requests of one conversation. A conversation only grows, so each message is counted once."""
+    """Measures the size of each request in one conversation, with the function `count`.
+
+    A request usually extends the one before it, so the sizer remembers that request and counts only the new messages.
+    """
 
     def __init__(self, count: CountTokens, tool_protocol: str) -> None:
         self.count, self._protocol = count, PROTOCOLS.get(tool_protocol)
@@ -89,8 +93,9 @@ def sizer_for(scope: Scope, model: Model | None) -> RequestSizer:
 def token_budget(scope: Scope, request: ModelRequest, part: Literal["system", "memory", "tools"]) -> int:
     """Return how many tokens the system prompt, the memories or the tool definitions may use. `part` says which.
 
-    Each gets a percentage of the context window, plus any tokens left unused by those before it in the order system,
-    memory, tools. The prompt's examples count as `system`. Call this inside `scope.recorded`.
+    Each part gets a percentage of the context window. Tokens that the system prompt leaves unused pass to the memories,
+    and tokens that the memories leave unused pass to the tools. The prompt's examples count as part of the system
+    prompt. Call this inside `scope.recorded`, because the result can differ between machines.
     """
     settings = read_context_settings(scope.prompt.context)
     window = window_of(settings, request.model) or ASSUMED_WINDOW
@@ -106,9 +111,10 @@ def token_budget(scope: Scope, request: ModelRequest, part: Literal["system", "m
 
 
 def window_of(settings: ContextSettings, model: Model) -> int | None:
-    """Return the size of the model's window from the settings or the price list, or None if it is unknown.
+    """Return the size of the model's context window in tokens, or None if it is unknown.
 
-    The price list changes with its package, so use this only inside `scope.recorded`.
+    The size comes from `settings`, or else from the price list. The price list depends on the installed version of its
+    package, so call this only inside `scope.recorded`.
     """
     if settings.window:
         return settings.window
@@ -178,10 +184,10 @@ class WindowState:
 async def shrink_after_overflow(
     scope: Scope, settings: ContextSettings, request: ModelRequest, error_message: str
 ) -> bool:
-    """Lower the limit on input tokens after the provider rejected a request as too long.
+    """Lower the limit on input tokens after the provider rejected a request as too long. Return whether it was lowered.
 
-    If `error_message` states the size of the model's window and that lowers the limit, use it. Otherwise choose a limit
-    that halves the tokens of the history. Return False if the limit cannot go any lower.
+    `error_message` may state the size of the model's window. If that size gives a lower limit, use it. Otherwise choose
+    a limit that halves the tokens of the history, but leaves it at least `MIN_HISTORY_TOKENS`.
     """
     state = scope.state(WindowState)
 

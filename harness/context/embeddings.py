@@ -1,6 +1,7 @@
-"""Embed texts with the model under [embeddings] in checkrein.toml. Each uncached call is a span with its tokens.
+"""Embed texts with the model that is set under [embeddings] in checkrein.toml.
 
-Vectors are not reproducible, so base decisions on them only inside `scope.recorded`.
+Vectors are cached. Each call of the model is recorded as a span, with its token count. The same text may get a slightly
+different vector next time, so make any decision that depends on vectors inside `scope.recorded`.
 """
 
 from __future__ import annotations
@@ -77,8 +78,10 @@ async def embed(scope: Scope, texts: Sequence[str], *, past_limits: bool = False
 
 
 async def _embed_batch(scope: Scope, embedder: Embedder, texts: list[str], past_limits: bool) -> Vectors:
-    """Embed one batch. A hosted model's call obeys the same budgets, retries and rate limits as a chat call, but is not
-    counted as a step.
+    """Embed one batch of `texts`, and return their vectors.
+
+    A call of a hosted model obeys the same budgets and rate limits as a chat call, and is retried if it fails
+    temporarily. It does not count towards the limit on steps.
     """
     if not isinstance(embedder, HostedEmbedder):
         return (await _embed_in_span(scope, embedder, texts, {}))[0]

@@ -1,7 +1,8 @@
 """Shrink a conversation's history: choose which messages the model sees, and summarize the rest.
 
-The conversation itself is never changed. A `HistoryView` holds the decisions, and between two decisions the view only
-grows at its end, so the provider's prompt cache stays valid.
+The conversation itself is never changed. Instead, a `HistoryView` records what to hide or replace in each request.
+Until the history next has to shrink, each request only adds messages to the end of the previous one, so the provider's
+prompt cache stays valid.
 """
 
 from __future__ import annotations
@@ -81,9 +82,10 @@ class HistoryView:
         return [self.read.get(index, message) for index, message in enumerate(history_of(request))]
 
     def commit(self, request: ModelRequest, length: int | None = None) -> None:
-        """Make `apply` use the view's current hidden messages, summaries and notes.
+        """Put the view's latest changes to `hidden`, `summaries` and `read` into effect, for later calls of `apply`.
 
-        If `length` is given, `apply` will also truncate each of the current messages to that many characters.
+        If `length` is given, `apply` will also truncate each message that is now in the history to about that many
+        characters.
         """
         history = self.history(request)
         notice = "\n\n".join([_SUMMARY_HEADER, *(each.text for each in self.summaries)])
@@ -149,8 +151,11 @@ def exchanges_of(
 ) -> list[Exchange]:
     """Split `history` into exchanges, each of which is a message together with any tool results that answer it.
 
-    An exchange that must never be dropped is marked as pinned. Those are the opening ones, the latest one, the task's
-    input, the last user message, and any that match `settings.pin_tools` or `settings.pin_texts`.
+    These exchanges are marked as pinned, which means that they are never dropped:
+
+    - the first `settings.pin_first` exchanges, and the latest one;
+    - the task's input, and the last user message;
+    - any exchange that matches `settings.pin_tools` or `settings.pin_texts`.
     """
     starts = [index for index, message in enumerate(history) if message["role"] != "tool" or index == 0]
     always = {*starts[: settings.pin_first], *starts[-1:], view.input, last_user_index(history)}
@@ -204,10 +209,10 @@ def _keep_latest(exchanges: list[Exchange], room: int) -> list[Exchange]:
 
 
 def _keep_highest_scoring(exchanges: list[Exchange], scores: Sequence[float], room: int) -> list[Exchange]:
-    """Return the pinned exchanges, the most recent ones, and those with the highest `scores`.
+    """Choose the exchanges to keep: the pinned ones, the most recent ones, and those with the highest `scores`.
 
-    Of the tokens left after the pinned exchanges, up to a third go to the most recent, and the rest to the
-    highest-scoring.
+    The aim is to fill the fraction `FULL_AFTER_SHRINKING` of `room` tokens. Of the tokens left after the pinned
+    exchanges, up to a third go to the most recent exchanges. The rest go to the exchanges with the highest scores.
     """
     kept = {each for each in exchanges if each.pinned}
     left = room * FULL_AFTER_SHRINKING - sum(each.tokens for each in kept)
@@ -243,7 +248,10 @@ def _importance(scope: Scope, exchange: Exchange) -> int:
 
 
 def summary_tokens(settings: ContextSettings, room: int) -> int:
-    """Return how many of the history's `room` tokens are reserved for summaries."""
+    """Return how many tokens to reserve for summaries, out of the `room` tokens that the history may use.
+
+    The result is 0 if the settings do not ask for summaries.
+    """
     return room // 4 if settings.shrink in ("summary", "tiers") else 0
 
 

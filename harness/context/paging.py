@@ -81,8 +81,8 @@ async def _first_pages(
 ) -> dict[int, str]:
     """Split the long tool results into pages, and return a dict from message index to first page.
 
-    A replay uses the recorded page boundaries. Redaction changes the length of a recorded result, so splitting it again
-    could give different pages.
+    A replay uses the recorded page boundaries instead of computing them again. Redaction may have changed the length of
+    a recorded result, so the computed boundaries could differ.
     """
     outputs, limit = scope.state(PagedOutputs), settings.tool_output
     if settings.window:

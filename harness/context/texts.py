@@ -1,4 +1,4 @@
-"""Split, abridge and format text to fit a token limit, and make side calls about it."""
+"""Helpers that split, shorten and format text to fit a token limit, and that send text to a model in a side call."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ _FINAL_ANSWER_PARAMS = ("response_format", "stop", "tool_choice", "parallel_tool
 
 
 def count_bytes(text: str) -> int:
-    """Return the text's size in bytes. This is never less than its tokens, and is the same on every machine."""
+    """Return the size of `text` in bytes.
+
+    This size is never less than the text's number of tokens. Unlike that number, it is the same on every machine.
+    """
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
@@ -86,7 +89,10 @@ def format_transcript(messages: list[Message]) -> str:
 
 
 def format_call(call: ToolCall) -> str:
-    """Format a tool call with normalized spacing, since a trace does not keep the original spacing for a replay."""
+    """Format a tool call as `name(arguments)`, with the spacing of the JSON arguments normalized.
+
+    A trace does not keep the original spacing, so a replay could otherwise produce a different text.
+    """
     return f"{call.name}({to_text(parse_or_keep(call.arguments))})"
 
 

@@ -91,9 +91,11 @@ async def _fit(scope: Scope, settings: ContextSettings, request: ModelRequest) -
 async def _plan(scope: Scope, settings: ContextSettings, request: ModelRequest) -> dict[str, Any]:
     """Count the request's tokens and, if there are too many, decide how to shrink it.
 
-    The result always has `bounds`, `limit` and `tokens`. For a request that is too large it also has `room`, the tokens
-    available to the history. Unless `room` is too small to use, it then has either `read`, the index of an oversized
-    message to replace with notes, or `kept`, the `[start, stop]` index ranges of the messages to keep.
+    Returns:
+        A dict that always has the keys "bounds", "limit" and "tokens". If the request is too large, the dict also has
+        "room", the number of tokens available to the history. If that room is large enough to use, the dict has one
+        more key, which is "read" or "kept". "read" is the index of an oversized message to replace with notes. "kept"
+        lists the `[start, stop]` index ranges of the messages to keep.
     """
     view, bounds = view_for(scope, request), scope.state(WindowState).look_up(settings, request)
     sizer = sizer_for(scope, request.model)

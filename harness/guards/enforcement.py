@@ -29,8 +29,9 @@ class GuardBlockedError(LimitError):
 
 
 async def screen_input(scope: Scope) -> None:
-    """Check the task's input. A blocked input is removed from the conversation, so that no later task gets it as
-    history.
+    """Run the agent's guards on the task's input.
+
+    If a guard blocks the input, it is removed from the conversation, so that no later task gets it as history.
     """
     if not any("input" in guard.on for guard in scope.agent.guards):
         return
@@ -109,7 +110,10 @@ def enforces(scope: Scope, place: Place) -> bool:
 
 
 async def _screen(scope: Scope, place: Place, text: str) -> str:
-    """Run the guards for `place` in order, each on the text that the one before left. Return the final text."""
+    """Run each guard that applies to `place` on `text`, in order, and return the text with any redactions.
+
+    Each guard sees the redactions of the guards before it. Raise `GuardBlockedError` if a guard blocks the text.
+    """
     for guard in scope.agent.guards:
         if place not in guard.on:
             continue

@@ -29,9 +29,9 @@ class Guard:
     """A check on an agent's input, tool results or output. Pass it in `Agent(guards=[...])`.
 
     Args:
-        check: A function of the text, which may be async. It returns None or False to accept the text, and True or a
-            reason to object. With `action="redact"`, it returns the text to use instead. An exception counts as an
-            objection.
+        check: A function of the text, which may be async. To accept the text, it returns None or False. To object, it
+            returns True, or a string that gives the reason. With `action="redact"`, a returned string is the text to
+            use instead. An exception counts as an objection.
         on: Where to check: "input", "output", "tool_results", or a list of them. Defaults to all three.
         action: What to do about an objection. "block" stops the task, or withholds a tool result from the model.
             "redact" replaces the text. "flag" only adds to `Result.flags`.

@@ -66,7 +66,10 @@ class RubricJudge:
         }
 
     async def inspect(self, scope: Scope, place: Place, text: str) -> Objection:
-        """Grade `text`, in several calls if it is long, and return the first objection."""
+        """Grade `text`, and return the objection, which is empty if the text passes.
+
+        A long text is graded in pieces, and the first piece that fails gives the objection.
+        """
 
         def model_of(plan: dict[str, Any]) -> Model:
             chosen = self._model or plan["model"] or scope.model
@@ -107,7 +110,7 @@ async def _fit_to_window(scope: Scope, model: Model, parts: dict[str, str], room
     """Fit the judge's input into `room` tokens, and return one dict like `parts` for each grading call needed.
 
     `parts["answer"]` is the text to grade, and the other items are its context. If they do not all fit, the context is
-    abridged. The text is split across several calls instead, so that all of it is graded.
+    shortened. The text to grade is never shortened, but is split across several calls.
     """
     if len(await split(scope, model, "\n".join(parts.values()), room)) == 1:
         return [parts]
@@ -118,8 +121,9 @@ async def _fit_to_window(scope: Scope, model: Model, parts: dict[str, str], room
 
 
 def _material(scope: Scope, place: Place, text: str, reads_instructions: bool) -> dict[str, str]:
-    """Return the judge's input as named sections: `text` under "answer", and its context, such as the user's
-    request.
+    """Return the judge's input, as a dict of named sections.
+
+    The section "answer" is `text`, the text to grade. The other sections give its context, such as the user's request.
     """
     parts = {
         "request": place != "input" and last_message_text(scope.messages, "user"),

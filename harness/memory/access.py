@@ -1,5 +1,7 @@
-"""A task's reads and writes of memory. Outside production, writes are visible only within the trace, and are not
-stored.
+"""Reading and writing a user's memories during a task.
+
+Only production tasks store what they write. In any other task, such as an evaluation's, a write is visible only for the
+rest of that trace.
 """
 
 from __future__ import annotations

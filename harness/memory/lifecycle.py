@@ -100,10 +100,10 @@ def _user_of(scope: Scope) -> str | None:
 
 
 async def _recall(scope: Scope, user: str, text: str, kinds: list[Kind]) -> dict[str, Any]:
-    """Recall the user's memories that are relevant to `text`.
+    """Recall the user's memories that are relevant to `text`, and return a dict with two keys.
 
-    In the result, "memories" maps each id to a line for the prompt, for as many as fit in memory's share of the context
-    window. "may_keep" says whether the privacy rules allow storing new memories.
+    "memories" maps each memory's id to its line in the prompt. It holds as many memories as fit in their share of the
+    context window. "may_keep" says whether the privacy rules allow storing new memories.
     """
     from . import access
 
@@ -157,7 +157,11 @@ async def _save(scope: Scope, task: _MemoryTask, memories: list[Memory], outdate
 
 
 async def _try_step(scope: Scope, name: str, work: Callable[[], Awaitable[Any]]) -> Any:
-    """Run `work` as a recorded step, and return None if it fails. Only a configuration error is raised."""
+    """Run `work` as a recorded step called `name`, and return its result.
+
+    If `work` fails, warn and return None, so that the task continues without its memory. A configuration error is still
+    raised.
+    """
 
     async def outage_as_failure() -> Any:
         try:

@@ -32,7 +32,7 @@ MAX_PER_USER = 1000
 
 
 def _priority(memory: Memory, now_ns: int) -> float:
-    """Return the bonus that a memory gets for being recent and important."""
+    """Return the bonus that is added to a memory's similarity score for being recent and important."""
     recency = float(0.5 ** (max(now_ns - memory.time_ns, 0) / HALF_LIFE_NS))
     return RECENCY_WEIGHT * recency + IMPORTANCE_WEIGHT * memory.importance
 
@@ -86,8 +86,9 @@ class MemoryStore(Service):
 
     @operation("memory", "read")
     def recall(self, user: str, query: RecallQuery, unsaved: MemoryChanges) -> RecallResult:
-        """Return the user's memories that best match a query, as if the `unsaved` changes had been made. Writes
-        nothing.
+        """Return the user's memories that best match `query`.
+
+        The search runs as if the `unsaved` changes had been made, but nothing is written.
         """
         import numpy as np
 
@@ -111,9 +112,9 @@ class MemoryStore(Service):
 
     @operation("memory")
     def change(self, user: str, changes: MemoryChanges) -> None:
-        """Add and delete memories, under this workspace's privacy rules.
+        """Add and delete memories of `user`, as `changes` says. This workspace's privacy rules apply to the new ones.
 
-        Beyond `MAX_PER_USER`, the oldest and least important memories are deleted.
+        If the user then has more than `MAX_PER_USER` memories, the oldest and least important are deleted.
         """
         privacy, owner = workspace_filter(self.workspace), pseudonym(user)
         shown = user if privacy.text(user) == user else owner
@@ -173,7 +174,11 @@ class MemoryStore(Service):
 
     @operation()
     def count_pruned(self, pruning: PruneRequest, trace_ids: list[str]) -> int:
-        """Return how many memories the catalog's triggers would delete if these traces were pruned."""
+        """Return how many memories would be deleted by the prune request `pruning`, which deletes the traces
+        `trace_ids`.
+
+        This method deletes nothing. In a real prune, triggers in the catalog delete the memories.
+        """
         owners = to_stable_json([pseudonym(user) for user in pruning.users])
         sql = """
             SELECT count(*) FROM memories WHERE trace_id IN (SELECT value FROM json_each(?))

@@ -44,8 +44,8 @@ class OpenAIModel(HostedModel):
         api_key: The API key. Defaults to OPENAI_API_KEY. For a local server that checks none, any text will do.
         params: Request parameters for this model only. They override the prompt's.
         api: "chat" for chat completions, or "responses" for the Responses API. By default, GPT-5.4 and later use the
-            Responses API at OpenAI itself. Any other call uses chat completions, unless the server refuses it and
-            points at the Responses API.
+            Responses API at OpenAI itself. Any other call uses chat completions, unless the server refuses it with an
+            error that says to use the Responses API.
 
     Raises:
         CheckreinError: If `api` has any other value.
@@ -133,7 +133,10 @@ class OpenAIModel(HostedModel):
         return self._protocol.write_request(WireRequest(self.name, messages, tools, params, stream))
 
     def _responses_params(self, given: dict[str, Any]) -> dict[str, Any]:
-        """Convert the `given` parameters for the Responses API. `store` defaults to false, so OpenAI keeps no reply."""
+        """Return the `given` parameters in the form that the Responses API takes.
+
+        The parameter `store` defaults to false, so that OpenAI does not keep the reply.
+        """
         for name in _chat_only(given):
             warn_once(f"The Responses API has no parameter {name}, so it is not sent to openai:{self.name}.")
         params = {name: value for name, value in given.items() if name not in CHAT_ONLY_PARAMS}

@@ -24,12 +24,15 @@ _SERVER_FIELDS = frozenset((*CHAT_FIELDS, CHAT_PARTS, *_SIGNED_FIELDS))  # only 
 
 
 def has_reasoning(message: Message) -> bool:
-    """Return whether a message holds anything besides its text and its tool calls."""
+    """Return whether `message` holds any provider-specific content, such as reasoning, besides text and tool calls."""
     return not message.keys().isdisjoint(NATIVE_KEYS) or _has_server_fields(message)
 
 
 def with_origin(message: Message, address: str) -> Message:
-    """Return a reply's message, marked with the server's address if it has reasoning."""
+    """Return `message`, marked with the `address` of the server that wrote it, if it holds that server's reasoning.
+
+    `for_server` later uses the mark to keep the reasoning from other servers. Any other message is returned unchanged.
+    """
     return message | {ORIGIN: address} if _has_server_fields(message) else message
 
 
@@ -43,7 +46,7 @@ def for_server(message: Message, address: str) -> Message:
 
 
 def without_thinking(message: Message) -> Message:
-    """Remove signed or encrypted thinking, in any provider's form."""
+    """Return `message` without its signed or encrypted reasoning, whichever provider wrote it."""
     if not message.keys() & {ANTHROPIC_BLOCKS, *_SIGNED_FIELDS}:
         return message
     rest = {key: value for key, value in message.items() if key not in _SIGNED_FIELDS}
@@ -53,10 +56,11 @@ def without_thinking(message: Message) -> Message:
 
 
 def since_restart(messages: list[Message]) -> list[Message]:
-    """Remove Claude's thinking blocks from every message that precedes the last message marked `RESTARTED`.
+    """Return `messages` without the signed thinking of those that come before the last message marked `RESTARTED`.
 
-    That mark is on a reply that was requested without the earlier thinking blocks. The signatures of that reply's
-    thinking, and of all later thinking, are valid only if the earlier blocks stay out of the request.
+    That mark is put on a reply that was requested without the earlier messages' thinking. Claude signs its thinking.
+    The signatures in the marked reply, and in all later replies, are valid only if the earlier thinking stays out of
+    the request.
     """
     start = max((index for index, message in enumerate(messages) if message.get(RESTARTED)), default=0)
     return [*map(without_thinking, messages[:start]), *messages[start:]]

@@ -32,9 +32,9 @@ class TextProtocol(NamedTuple):
 
 
 def call_overhead_text(protocol: TextProtocol) -> str:
-    """Return the boilerplate that the protocol puts around one tool call and its result, at its longest.
+    """Return a sample of the extra text that `protocol` puts around one tool call and its result.
 
-    It is used only to count the tokens that the protocol adds.
+    The sample includes every optional part. It is used only to count the tokens that the protocol adds to a request.
     """
     return f"assistant {protocol.write('.', ToolCall('', '', ''))} {_OBSERVATION}"
 
@@ -72,8 +72,9 @@ def _write_json(thought: str, call: ToolCall) -> str:
 
 
 def _read_json(text: str, tools: dict[str, ToolSpec]) -> ParsedReply:
-    """Parse a reply in the JSON protocol. Only the first call counts: any text after it is the model's guess at the
-    result.
+    """Parse a reply in the JSON protocol, and return its text and its tool call, if it has one.
+
+    Only the first call counts. Any text after that call is dropped, because it is the model's guess at the result.
     """
     start = text.find("{")
     while start >= 0:
@@ -115,7 +116,10 @@ def _broken_action(written: str) -> tuple[str, str] | None:
 
 
 def _dump_arguments(arguments: Any) -> str:
-    """Serialize arguments with the spacing that models use, since the model will read them again."""
+    """Return a tool call's `arguments` as JSON, with a space after each colon and comma.
+
+    Models write JSON with that spacing, and the model will read this text again in later requests.
+    """
     return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
 
 
@@ -140,7 +144,10 @@ def _read_react(text: str, tools: dict[str, ToolSpec]) -> ParsedReply:
 
 
 def _react_arguments(given: str, tool: ToolSpec | None) -> str:
-    """Return an "Action Input" as JSON arguments. A tool with one parameter may be given the bare value."""
+    """Convert `given`, the text after "Action Input:" in a ReAct reply, to the JSON arguments of `tool`.
+
+    If the tool has only one parameter, `given` may be that parameter's value instead of a JSON object.
+    """
     if opening := re.match(r"(?:```\w*)?\s*(?=\{)", given):
         return _object_at(given, opening.end())
     parameters = tool.parameters.get("properties", {}) if tool else {}

@@ -109,9 +109,10 @@ def _cache_file(name: str, folder: str | None) -> Path:
 
 @functools.cache
 def _load(name: str, folder: str | None) -> CountTokens | None:
-    """Load a vocabulary and return its counting function, or None on failure or timeout.
+    """Load the tiktoken vocabulary `name`, and return a function that counts a text's tokens with it.
 
-    It loads in a thread, because tiktoken downloads a damaged vocabulary again, with no timeout.
+    Return None if loading fails or takes too long. Loading runs in a thread so that it can be abandoned: if the cached
+    file is damaged, tiktoken downloads it again, with no timeout.
     """
     import tiktoken
 

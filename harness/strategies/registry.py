@@ -1,4 +1,8 @@
-"""Looking a strategy up by name. A name is never imported, so a prompt version cannot make code load."""
+"""Looking a strategy up by name.
+
+Only registered strategies are found. A name is never used to import a module, so a prompt version cannot cause code to
+be loaded.
+"""
 
 import functools
 import inspect
@@ -43,9 +47,9 @@ def strategy(function: F) -> F:
 
 
 def strategy_named(text: str, place: str) -> Strategy:
-    """Return the strategy for a text such as `vote(samples=7)`.
+    """Return the strategy that `text` names, such as `vote(samples=7)`, with those settings applied.
 
-    `place` says in error messages where the text is from.
+    `place` describes where the text came from, for error messages.
     """
     name, settings = parse_strategy(text, place)
     if name not in _registered:

@@ -1,6 +1,7 @@
 """The structured answers that strategies ask for. This module imports pydantic, so it is imported on first use.
 
-The classes' names are in the schemas that models see, as any docstring would be. Changing them breaks replays.
+Each class's name is part of the schema that the model sees, and a docstring would be too. So renaming a class, or
+giving it a docstring, breaks the replay of older recordings.
 """
 
 import functools

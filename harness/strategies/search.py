@@ -1,6 +1,7 @@
-"""Strategies that search over proposed and rated thoughts: `tree`, `graph` and `mcts`.
+"""Strategies in which the model proposes and rates lines of reasoning ("thoughts"): `tree`, `graph` and `mcts`.
 
-A thought may be discarded, so it is offered only tools that read. The other tools are offered at the conclusion.
+A thought may be discarded, so while the model writes one it is offered only read tools. It gets the other tools once
+the best thought has been chosen, to finish the task.
 """
 
 from __future__ import annotations
@@ -123,7 +124,11 @@ class _SearchNode:
     exhausted: bool = False  # whether every path through this node has been explored
 
     def upper_bound(self, child: _SearchNode) -> float:
-        """Return the child's upper confidence bound. A thought's own score counts as its first reward."""
+        """Return the upper confidence bound on the rewards of `child`. The search visits the child with the highest
+        bound.
+
+        The score of the child's own thought counts as its first reward.
+        """
         seen = [child.thought.score, *child.rewards]
         return statistics.fmean(seen) + math.sqrt(2 * math.log(1 + len(self.rewards)) / len(seen))
 

@@ -17,7 +17,10 @@ conclusion: {{"number": 1}}"""
 
 
 async def vote(scope: Scope, *, samples: int = 5) -> str:
-    """Vote among `samples` branches on each action that cannot be undone, and on the final answer."""
+    """Run `samples` branches, and let them vote on each call of a tool that writes or needs approval.
+
+    They also vote on the final answer, which is returned.
+    """
     while True:
         branches = [scope.branch() for _ in range(samples)]
         errors: list[Exception] = []
@@ -33,7 +36,7 @@ async def vote(scope: Scope, *, samples: int = 5) -> str:
 
 
 async def _next_move(branch: Scope, errors: list[Exception]) -> Message | None:
-    """Run one branch until its model gives an answer or calls a tool that writes or needs approval.
+    """Run one branch until its model gives an answer, or asks for a tool that writes or needs approval.
 
     Return that message, without running its tool calls. If the model refuses, or its reply is cut short or malformed,
     add the error to `errors` and return None. The branch then has no vote.

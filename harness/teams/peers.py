@@ -19,8 +19,8 @@ class Peers(Team):
         name: The team's name in traces and reports.
         agents: Two or more agents, in the order in which they speak.
         rounds: How many times each agent speaks, at most.
-        until: A function that takes a turn's output and returns whether the discussion is over. If it never returns
-            true, the task stops.
+        until: A function that takes a turn's output and returns whether the discussion is over. If it has not
+            returned true by the end of the last round, the task ends with the status "stopped".
         answer: The name of the agent whose last output is the team's answer. The default is the last speaker.
         **options: Any of `description`, `deps`, `guards`, `max_steps`, `max_tokens`, `max_usd`, `max_seconds`,
             `user_budget` and `durable`, as for `Agent`. The limits cover the whole team. `model` replaces the model of

@@ -1,4 +1,4 @@
-"""The base class of all teams, and running a member as a step of the team's task."""
+"""The base class of all teams, and the function that runs a member as a step of the team's task."""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
-"""`Workflow`: a graph of agents, tools and approvals over a typed state.
+"""`Workflow`: a graph of agents, tools and approvals that share a typed state.
 
-It runs in rounds. The nodes that are ready run in parallel on the same state, and their updates are then applied in the
-order in which the nodes were listed. So timing changes nothing, and a resume or a replay takes the same path.
+A workflow runs in rounds. In each round, the nodes that are ready run in parallel on the same state. Their updates are
+then applied in the order in which the nodes were listed. So it does not matter which node finishes first, and a resume
+or a replay takes the same path.
 """
 
 from __future__ import annotations
@@ -46,8 +47,8 @@ class Node:
         work: An `Agent`, or a tool that takes any of the state's fields by name.
         input: An agent's input: a field's name, or a function of the state. The default is the whole state.
         into: The field that gets the result. Without it, a dict or a pydantic result updates the fields that it names.
-        then: The next node, several to run in parallel, or a dict from such names to conditions on the state, of which
-            the first true one wins.
+        then: What runs next: a node's name, or several names to run in parallel. To choose between nodes, give a dict
+            that maps a name, or a tuple of names, to a condition on the state. The first true condition wins.
         otherwise: The nodes to run if this one fails or a person rejects it. Without it, the task fails.
         max_visits: How many times the node may run before the task stops. Every cycle needs one node with this limit.
     """
@@ -257,7 +258,10 @@ class Workflow(Team):
         return answer
 
     async def _visit(self, scope: Scope, node: Node, state: BaseModel) -> Updates | None:
-        """Run a node and return its updates, or None if it failed and has an `otherwise`."""
+        """Run `node`, and return its updates to the state's fields.
+
+        If the node fails and its `otherwise` names nodes to run instead, return None.
+        """
         try:
             value = await self._result_of(scope, node, state)
         except (LimitError, CheckreinError):

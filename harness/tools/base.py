@@ -119,7 +119,10 @@ class Tool:
 
     @property
     def only_reads(self) -> bool:
-        """Whether the tool changes nothing and needs no approval, and so is safe in a strategy's tentative work."""
+        """Whether the tool changes nothing and needs no approval.
+
+        A strategy may call such a tool in work that it might discard, such as one sample of a vote.
+        """
         return self.options.effect == "read" and not self.options.approval
 
     @functools.cached_property
@@ -145,10 +148,9 @@ class Tool:
         return ToolSpec(self.name, inspect.getdoc(self.function) or "", schema)
 
     def bind(self, arguments: str) -> dict[str, Any]:
-        """Parse and validate the model's JSON arguments, and return the function's keyword arguments, without its
-        context.
+        """Parse and validate the JSON `arguments` that the model wrote, and return them as keyword arguments.
 
-        Raises `BadArgumentsError` if they are invalid.
+        A parameter that takes the `Context` is not included. Raise `BadArgumentsError` if the arguments are invalid.
         """
         from pydantic import ValidationError
 
@@ -212,7 +214,7 @@ class Tool:
 
 
 class _Delegate(typing.Protocol):
-    """What `SubAgent` needs of an `Agent`."""
+    """The part of `Agent`'s interface that `SubAgent` uses."""
 
     name: str
 
@@ -303,10 +305,10 @@ class SchemaTool(Tool):
 
 
 def is_outcome_unknown(error: BaseException) -> bool:
-    """Return whether a tool's error leaves it unknown if its request took effect.
+    """Return whether, after a tool raised `error`, there is no way to tell if the tool's request took effect.
 
-    That is so if the error, or any of its causes, is a timeout, a dropped connection or a gateway failure, unless the
-    request was never sent.
+    This is true if the error or any of its causes is a timeout, a dropped connection or a gateway failure. But it is
+    false if the error shows that the request was never sent.
     """
     chain: list[BaseException] = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:

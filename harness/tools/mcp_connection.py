@@ -1,5 +1,6 @@
-"""A connection to an MCP server. It runs on the background event loop of `models.network`, so that all tasks share
-it.
+"""A connection to an MCP server.
+
+The connection lives on the background event loop of `models.network`, so that all tasks can share it.
 """
 
 import asyncio
@@ -70,7 +71,10 @@ def over_http(url: str, headers: dict[str, str] | None) -> Opener:
 
 
 def _client(transport: Any) -> Client:
-    """Create an SDK client that does not validate results. A validation error would hide that the tool has run."""
+    """Create an MCP SDK client that does not validate the results of tools.
+
+    If it did, an invalid result would look like a failed call, although the tool had run.
+    """
     return Client(transport, validate_tool_results=False)
 
 
@@ -132,9 +136,10 @@ class MCPConnection:
                 _responses.reset(token)
 
     def _classify_failure(self, error: Exception, response: httpx2.Response | None) -> Exception:
-        """Return the exception to raise for a failed call.
+        """Return the exception to raise for a tool call that failed with `error`.
 
-        The outcome is unknown unless the call was never sent, was rejected, or was reported as failed by the server.
+        It is an `MCPError` if the call was never sent, if it was rejected, or if the server reported that it failed. In
+        every other case the tool may have run, so it is a `NoAnswerError`.
         """
         status = response.status_code if response else 200
         if isinstance(error, TimeoutError | RequestTimeoutError):
@@ -198,7 +203,11 @@ class MCPConnection:
                 keeper.cancel()
 
     async def _keep_open(self, ready: asyncio.Future[_MCPSession]) -> None:
-        """Open a client and hold it until its session ends. The SDK requires the task that opened it to close it."""
+        """Open a client, pass its session to the future `ready`, and keep the client open until the session ends.
+
+        This runs as its own asyncio task, because the SDK requires a client to be closed by the asyncio task that
+        opened it.
+        """
         try:
             async with self._opener() as client:
                 ready.set_result(session := _MCPSession(client))

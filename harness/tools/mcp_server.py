@@ -89,7 +89,7 @@ class MCPServer:
     # The methods below are for the harness, and are not public.
 
     async def listing(self) -> Listing:
-        """Fetch the descriptions of the tools that `only` selects."""
+        """Ask the server for its tools, and return the descriptions of those that match the constructor's `only`."""
         listed = await self._on_connection(lambda connection: connection.list_tools())
         names = [each["name"] for each in listed]
         if unknown := [name for name in (*self._only, *self._approval) if "*" not in name and name not in names]:
@@ -109,7 +109,7 @@ class MCPServer:
             raise CheckreinError(str(error)) from error
 
     def tools(self, listing: Listing) -> list[Tool]:
-        """Build the tools that a listing describes."""
+        """Return a `Tool` for each tool description in `listing`, which is a result of `self.listing()`."""
         return [self._tool(**each) for each in listing]
 
     def _tool(self, name: str, description: str, parameters: dict[str, Any], hint: Effect) -> Tool:

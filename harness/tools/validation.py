@@ -92,9 +92,11 @@ def _kind(value: Any) -> str:
 
 
 def output_error(function: Callable[..., Any], value: Any) -> str | None:
-    """Return why a tool's output must not be given to the model, or None if it is valid.
+    """Check `value`, which the tool `function` returned. Return an error message if it is invalid, or else None.
 
-    The message says that the tool did run, so that the model does not repeat it.
+    A value is invalid if it is binary data, or if it does not fit the fields of the function's declared return type.
+    The model gets the message instead of the value. The message says that the tool did run, so that the model does not
+    repeat the call.
     """
     if isinstance(value, bytes | bytearray):
         return f"the tool ran, but gave {len(value):,} bytes of binary data, and not text."
