@@ -1,4 +1,8 @@
-"""Searches for problems, bounded and cached, because a search reads every task in its period."""
+"""Running the search for problems on behalf of the dashboard's pages.
+
+A search reads every task in its period, which is slow. So this module can limit the number of tasks, and it caches the
+results.
+"""
 
 import math
 import time
@@ -53,16 +57,20 @@ class ProblemSearch:
 
     @property
     def period(self) -> view.Parts:
-        """The URL parameter that narrows a view to the tasks that were read."""
+        """The URL parameter `since` that restricts a page to the tasks that this search read.
+
+        The dict is empty if the search read all the matching tasks.
+        """
         return {} if self.start_ns is None else {"since": view.exact_time(self.start_ns)}
 
 
 def search_problems(
     wanted: Filter, max_tasks: int | None, bad: ScoreBound | None, *, needs_score: bool = False
 ) -> ProblemSearch:
-    """Search the latest `max_tasks` matching tasks, or all of them if it is None.
+    """Search for problems in the latest `max_tasks` tasks that match `wanted`. If `max_tasks` is None, search them all.
 
-    If none of them has the score that `bad` names, the search does without a score. With `needs_score`, it raises.
+    `bad` is the condition on a score that marks a task as bad. If no task has that score, the search normally runs
+    without it. With `needs_score`, `CheckreinError` is raised instead.
     """
 
     def search(tasks: int) -> ProblemSearch:
@@ -83,27 +91,39 @@ def search_problems(
 
 
 def problem_trace_ids(problem_id: str, wanted: Filter, start_ns: int | None = None) -> list[str]:
-    """Return the trace ids of a problem's tasks among those that match `wanted`, oldest first.
+    """Return the trace ids of the tasks that match `wanted` and have the problem `problem_id`, oldest first.
 
-    `start_ns` leaves out earlier tasks, as in `ProblemSearch`.
+    If `start_ns` is given, tasks that began before that time are left out.
     """
     read = replace(wanted, since_ns=start_ns or wanted.since_ns)
     return _remembered(("tasks", problem_id, start_ns), wanted, lambda _: use(Problems).trace_ids(problem_id, read))
 
 
 def forget_searches() -> None:
-    """Make each visitor's next page search again. Call this after a problem's state has changed."""
+    """Stop using the cached results of `search_problems`, for all visitors.
+
+    Call this after a problem's state has changed, so that the next page shows the new state.
+    """
     global _decided_ns
     _decided_ns = time.time_ns()
 
 
 def failing_bound(stats: TaskStats) -> ScoreBound | None:
-    """Return the condition that a task fails the most common pass/fail score, or None if there is no such score."""
+    """Return the default condition that marks a task as bad, such as `resolved<1`.
+
+    The condition is on the pass/fail score that the most tasks in `stats` have. Return None if there is no pass/fail
+    score.
+    """
     return next((ScoreBound(name, "<", 1) for name, score in stats.scores.items() if score.pass_fail), None)
 
 
 def _remembered(request: tuple[object, ...], wanted: Filter, compute: Callable[[int], T]) -> T:
-    """Return `compute(tasks)`, where `tasks` is the number that match, or else a recent result for the same request."""
+    """Return a recently cached result for `request` and the filter `wanted`, or else call `compute` and cache its
+    result.
+
+    `compute` is called with the number of tasks that match `wanted`. A cached result is no longer used once that number
+    has changed by about the fraction `GROWTH`.
+    """
     backend, tasks = current_backend(), use(Store).traces(TraceQuery(wanted, limit=0)).total
     key = (
         *(backend.urls, backend.settings_workspace.home, request, replace(wanted, since_ns=None, until_ns=None)),
@@ -114,9 +134,11 @@ def _remembered(request: tuple[object, ...], wanted: Filter, compute: Callable[[
 
 
 def _time_key(parameter: str, time_ns: int | None) -> object:
-    """Identify one end of a period by the URL's text for it, because an age such as "24h" is another time at each call.
+    """Return the value that stands for the start or the end of a period in a cache key.
 
-    A page's default period is not in the URL, so it is identified by its length in hours.
+    `parameter` is "since" or "until". The time `time_ns` itself would not do, because a relative time such as "24h"
+    gives a different `time_ns` at each call. So the value is the parameter's text in the URL. If the URL lacks the
+    parameter, as with a page's default period, the value is the number of hours since `time_ns`.
     """
     return None if time_ns is None else view.get(parameter) or round((time.time_ns() - time_ns) / 3600e9)
 

@@ -1,4 +1,4 @@
-"""The filter bar of the pages that show recent production traffic by default."""
+"""The filter bar for pages whose default is to show recent production traffic."""
 
 import time
 from dataclasses import dataclass, replace
@@ -30,7 +30,8 @@ class ChosenTasks:
 
     @property
     def parts(self) -> view.Parts:
-        """The URL parameters that select the same tasks on a page that has other defaults."""
+        """The URL parameters to add to a link so that the linked page shows the same tasks, whatever its own defaults.
+        """
         return {"since": self.period, "where": conditions_with(*[condition("purpose", PRODUCTION)] * self.only_live)}
 
 
@@ -53,8 +54,8 @@ def production_filter_bar(live: tuple[int, int] | None) -> ChosenTasks:
 def _default_period(first_ns: int, latest_ns: int) -> str:
     """Return the time period to show by default, given the times of the first and the latest production task.
 
-    It is the shortest of "24h", "7d" and "30d" that includes the latest task. It is all time if none does, or if the
-    tasks span less than an hour.
+    The result is the shortest of "24h", "7d" and "30d" that includes the latest task. It is `ALL_TIME` if none of them
+    does, or if the first and the latest task are less than an hour apart.
     """
     if latest_ns - first_ns < 3600e9:  # in a chart of a whole day, an hour would be a single bar
         return ALL_TIME

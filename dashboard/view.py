@@ -1,4 +1,7 @@
-"""The current view, which is held entirely in the URL's query string, so every view can be linked to and restored."""
+"""Reading and changing the current view: which page is shown, with which filters and selections.
+
+The view is held entirely in the URL's query string, so every view can be linked to and restored.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
@@ -95,7 +98,10 @@ def open_page(name: str) -> None:
 
 
 def page_memory() -> dict[str, Any]:
-    """Return a dict that lasts until the visitor reloads, or goes to another page."""
+    """Return a dict in which the current page can keep state from one redraw to the next.
+
+    The dict is discarded when the visitor reloads, or goes to another page.
+    """
     (memory,) = st.session_state["memory"].values()
     return cast(dict[str, Any], memory)
 
@@ -128,7 +134,7 @@ def between(start_ns: int, end_ns: int) -> Parts:
 
 
 def exact_time(time_ns: int) -> str:
-    """Return a time to the microsecond, for the URL parameter `since` or `until`."""
+    """Format `time_ns` as an ISO 8601 time with microseconds, for the URL parameter `since` or `until`."""
     seconds, microseconds = divmod(time_ns // 1000, 10**6)
     return datetime.fromtimestamp(seconds, zone()).replace(microsecond=microseconds).isoformat()
 

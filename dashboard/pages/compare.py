@@ -1,5 +1,6 @@
-"""The Compare page, which shows how two runs differ: in their metrics, by group of cases, case by case, and in their
-prompts.
+"""The Compare page, which shows how two runs differ.
+
+It compares their metrics, their scores on groups of cases, their answers to single cases, and their prompts.
 """
 
 from typing import Any
@@ -118,7 +119,10 @@ def _prompt_diff(comparison: Comparison) -> None:
 
 
 def _draw_forest_plot(comparison: Comparison) -> None:
-    """Draw each metric's change and interval on its own row and scale, oriented so that right is always better."""
+    """Draw a chart of the change in each metric, with its confidence interval.
+
+    Each metric has its own row and its own scale. In every row, further right means that the candidate is better.
+    """
     metrics, names = comparison.metrics, [row[0] for row in metric_grid(comparison).rows]
     figure = make_subplots(rows=len(metrics), cols=1, vertical_spacing=0)
     for row, (metric, name) in enumerate(zip(metrics, names, strict=True), 1):

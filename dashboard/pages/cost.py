@@ -90,9 +90,9 @@ def draw() -> None:
 def _success(task_filter: Filter) -> ScoreBound | None:
     """Return the condition on a score that a task must meet to count as a success.
 
-    The URL's `success` parameter gives the condition. Without that parameter, it is derived from the primary score of
-    the run that `task_filter` selects. Return None if there is no such run either. Every completed task then counts as
-    a success.
+    The condition comes from the URL's `success` parameter. If the URL has none, it comes from the primary score of the
+    run that `task_filter` selects. If no run is selected either, return None, which means that every completed task
+    counts as a success.
     """
     return ScoreBound.parse(view.get("success")) if view.get("success") else success_threshold(task_filter.run)
 

@@ -37,7 +37,7 @@ SCORES_SHOWN, HEIGHT = 5, 170
 
 @dataclass(frozen=True)
 class _Timeline:
-    """The definition of one of the Overview page's small charts of a figure over time.
+    """Describes one of the Overview page's small charts. Each shows how a figure, such as spend, changed over time.
 
     All these charts share a time axis. Each also shows the previous period, and marks when the version changed.
     """
@@ -92,7 +92,10 @@ def draw() -> None:
 
 
 def _header(alerts: list[Alert], found: ProblemSearch | None, verdict: Content, tone: str) -> Html:
-    """Return the top of the page, in which open alerts and problems come before the verdict on the period."""
+    """Return the page's headline. It mentions any open alerts and problems, and then gives `verdict`.
+
+    `verdict` and `tone` are the results of `_verdict`. An open alert or a serious problem changes the tone to "bad".
+    """
     alerting = alerts and f"{plural(len(alerts), 'alert')} {'is' if len(alerts) == 1 else 'are'} open. "
     problems = None
     if found and found.open:

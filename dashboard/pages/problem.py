@@ -1,4 +1,7 @@
-"""The Problem page: one problem's findings, trend and examples, the steps to a fix, and the buttons that close it."""
+"""The Problem page, which shows one problem's findings, its trend, example tasks, and the steps to fix it.
+
+It also has buttons to dismiss the problem, mark it as fixed, or reopen it.
+"""
 
 from functools import partial
 from typing import Literal

@@ -1,4 +1,7 @@
-"""The Prompts page: each version's labels, evaluation and live figures, its text, and a diff."""
+"""The Prompts page, which lists a prompt's versions with their labels, evaluation results and production figures.
+
+It also shows the text of one version, and how that text differs from another version's.
+"""
 
 from dataclasses import replace
 

@@ -146,7 +146,10 @@ def _draw_fork_form(trace: Trace, span: TraceSpan) -> None:
 
 
 def _draw_fork_command(trace: Trace, span: TraceSpan, is_command: bool) -> None:
-    """Show the command line that forks a program's trace. A click must not run a program, whose tools really run."""
+    """Show the command line that forks `trace` at `span`, for a trace that a program target made.
+
+    The page offers no button for this, because a program's tools really run in a fork, even those that write.
+    """
     reason = (
         "A command's tools really run in a fork. If that is safe, run this in the command's folder."
         if is_command
@@ -176,7 +179,10 @@ def _registered_versions(trace: Trace) -> list[str]:
 
 
 def _run_fork(trace_id: str, options: dict[str, str]) -> ActionResult:
-    """Run a fork with `checkrein replay`. It needs a child process, because a replay takes over its whole process."""
+    """Run `checkrein replay` with `options` to fork the trace `trace_id`, and return the notice to show.
+
+    The command runs in a child process, because a replay affects the whole process that it runs in.
+    """
     workspace = current_workspace()
     flags = [f"--{name}={value}" for name, value in options.items() if value]
     try:

@@ -205,8 +205,8 @@ def _decisions(status: RolloutStatus) -> Html:
 def _draw_guards(status: RolloutStatus, history: list[RolloutCheck]) -> None:
     """Draw a chart for each guard (monitored metric) of a rollout.
 
-    It shows the difference between the candidate and the baseline over time, with its confidence interval. The margin,
-    the largest acceptable loss, is marked.
+    Each chart shows the difference between the candidate and the baseline over time, with its confidence interval. A
+    dashed line marks the margin, which is the largest acceptable loss.
     """
     every = status.latest.guards
     if not status.latest.units:

@@ -1,4 +1,4 @@
-"""The Run page: one run's report, and its trials from the lowest score up."""
+"""The Run page, which shows one run's report and lists its trials, lowest score first."""
 
 from ...core.display import duration, shorten
 from ...core.jsontext import to_text

@@ -1,4 +1,7 @@
-"""The SQL page, for read-only queries that a visitor writes. The examples are only text to start from."""
+"""The SQL page, on which a visitor writes and runs read-only queries.
+
+The SQL in `EXAMPLES` is there only to give the visitor something to start from.
+"""
 
 import time
 from decimal import Decimal

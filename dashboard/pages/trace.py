@@ -135,7 +135,10 @@ def _scores(trace: Trace) -> list[Html]:
 
 
 def _turns_of(trace: Trace, spans: list[TraceSpan]) -> list[ConversationTurn]:
-    """Return the turns that `spans` produced, each preceded by the user and system messages that led to it."""
+    """Return the turns of the trace's conversation that `spans` produced, where `spans` is one page of its spans.
+
+    The user and system messages that led to each of those turns are included before it.
+    """
     if len(spans) == len(trace.shown_spans):
         return list(turns(trace))
     left = {id(span) for span in spans if has_turn(span, trace)}

@@ -15,13 +15,16 @@ _WRITING = threading.Lock()  # keeps two visitors from both adding the same case
 
 
 def dataset_names() -> list[str]:
-    """Return the names of the datasets in the project's folder for them."""
+    """Return the names of the dataset files in the project's `datasets` folder, sorted."""
     files = (current_workspace().project / DATASETS).glob("*.*")
     return sorted(file.name for file in files if _DATASET_NAME.fullmatch(file.name))
 
 
 def add_cases(name: str, trace_ids: Sequence[str], keep_output: bool = False) -> tuple[AddedCases, str]:
-    """Add traces to the dataset that a visitor named. Return the outcome, and the file's path within the project."""
+    """Add the traces `trace_ids` as cases to the dataset `name`, which a visitor typed.
+
+    Return a record of which traces were added, and the dataset's path relative to the project.
+    """
     path = _dataset_path(name.strip())
     with _WRITING:
         return add_traces(path, trace_ids, keep_output), f"{DATASETS}/{path.name}"

@@ -11,7 +11,10 @@ MAX_SEARCHES, MAX_DOCUMENTS = 20, 100
 
 
 def retrieved_documents(trace: Trace) -> Content:
-    """Return a section with each search whose documents reached the agent, or None if the trace has no search."""
+    """Return the page section that lists the documents that the agent retrieved in `trace`, search by search.
+
+    Return None if the trace has no search.
+    """
     if not (searches := trace.retrievals):
         return None
     remark = f"From {plural(len(searches), 'search', 'searches')}, best first."

@@ -1,4 +1,4 @@
-"""The filters of the Problems and Problem pages: which tasks to search, and which of them are bad."""
+"""The filters of the Problems and Problem pages: which tasks to search, and which score marks a task as bad."""
 
 import streamlit as st
 
@@ -17,7 +17,10 @@ SEARCHED_TASKS = 20_000
 
 
 def filter_and_search() -> tuple[ChosenTasks, ProblemSearch]:
-    """Draw the filters, and return the tasks that they select with the problems among those tasks."""
+    """Draw the filters, and search the tasks that they select for problems.
+
+    Return the selection of tasks, and the result of the search.
+    """
     if view.get("problem"):  # links carry this filter from other pages, but these pages search all tasks
         view.go(view.here(problem=None))
     chosen = production_filter_bar(production_range())
@@ -39,7 +42,10 @@ def filter_and_search() -> tuple[ChosenTasks, ProblemSearch]:
 
 
 def same_search() -> view.Parts:
-    """Return the URL parameters, apart from the filters, with which another page repeats this page's search."""
+    """Return the URL parameters `bad` and `tasks` of the current page, which control its search for problems.
+
+    Add them to a link so that the linked page runs the same search. Links carry the ordinary filters already.
+    """
     return {name: view.get(name) for name in ("bad", "tasks")}
 
 

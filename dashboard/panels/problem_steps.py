@@ -1,4 +1,7 @@
-"""The steps from a problem to its fix: its deciding step, a dataset of its cases, a better prompt and a canary."""
+"""The section of the Problem page that guides a visitor through fixing a problem.
+
+It has four steps: find the deciding step, make a dataset, propose a better prompt, and try that prompt in a canary.
+"""
 
 import shlex
 from functools import partial
@@ -29,10 +32,10 @@ MAX_CASES = 200  # as in `checkrein dataset`
 def draw_steps(
     problem: Problem, report: ProblemReport, trace_ids: list[str], examples: list[TraceSummary], tasks: view.Parts
 ) -> None:
-    """Draw the four steps.
+    """Draw the four steps to fix `problem`, each with the command to run.
 
-    `trace_ids` are the problem's tasks, oldest first, and `tasks` holds the URL parameters that select them. The
-    commands are filled in from `examples`, the latest few of those tasks.
+    `trace_ids` are the ids of the problem's tasks, oldest first, and `tasks` holds the URL parameters that select those
+    tasks. The commands' arguments are filled in from `examples`, the latest few of those tasks.
     """
     example = next((task for task in examples if report.bad and report.bad.name in task.scores), examples[0])
     target, dataset = _target(example), f"{DATASETS}/problem-{problem.id}.jsonl"
@@ -104,7 +107,10 @@ def _add(trace_ids: list[str], fields: Fields) -> ActionResult:
 
 
 def _filter_options(tasks: view.Parts) -> list[str]:
-    """Return the current view's filters as a command's options. `tasks` replaces some of the URL's parameters."""
+    """Convert the filters in the current URL to command-line options, such as `--since 24h`.
+
+    A filter that is given in `tasks` is used instead of the URL's filter of the same name.
+    """
     options = []
     for name in ("since", "until", "where", "run", "status", "score"):
         given = tasks.get(name) or view.get_all(name)
@@ -114,14 +120,21 @@ def _filter_options(tasks: view.Parts) -> list[str]:
 
 
 def _target(task: TraceSummary) -> str:
-    """Return the target that ran a task, if its run or checkrein.toml says so. Otherwise return a placeholder."""
+    """Return the target that ran `task`, such as `app.py:agent`, for use in a command.
+
+    It is looked up in the task's evaluation run, and then in checkrein.toml. If neither names it, return "TARGET".
+    """
     runs = use(RunLog).runs() if task.run else []
     recipe = next((run.info.recipe for run in runs if run.info.name == task.run), None)
     return (recipe and recipe.target) or current_workspace().settings.targets.get(task.agent or "") or "TARGET"
 
 
 def _prompt(task: TraceSummary) -> str:
-    """Return the version to improve. For a live task, prefer its prompt's production version to a canary's."""
+    """Return the `name@version` of the prompt that `checkrein improve` should start from, to fix `task`.
+
+    For a task of an evaluation run, that is the version that the task used. For any other task, it is the prompt's
+    production version if there is one, because the task may have used a canary's candidate.
+    """
     if not task.version:
         return "NAME@VERSION"
     name = task.version.partition("@")[0]

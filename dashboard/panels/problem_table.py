@@ -14,10 +14,10 @@ SERIOUS_SHARE = 0.05
 
 
 def problem_table(problems: list[Problem], found: ProblemSearch, scope: view.Parts, same_search: view.Parts) -> Html:
-    """Return a table of problems.
+    """Return an HTML table of `problems`.
 
-    `scope` holds the URL parameters that select the page's tasks, and `same_search` those with which a problem's own
-    page finds that problem again.
+    `scope` holds the URL parameters that select the tasks that were searched. `same_search` holds the URL parameters to
+    add to each problem's link, so that the problem's own page repeats the search and finds that problem again.
     """
     rows = []
     for problem in problems:
@@ -38,12 +38,15 @@ def problem_table(problems: list[Problem], found: ProblemSearch, scope: view.Par
 
 
 def tasks_of(problem: Problem, found: ProblemSearch, scope: view.Parts) -> view.Parts:
-    """Return the URL parameters that select the tasks that were counted for a problem."""
+    """Return the URL parameters that select the tasks in which the search `found` saw `problem`.
+
+    `scope` holds the URL parameters that select all the tasks of the current page.
+    """
     return scope | found.period | {"problem": problem.id}
 
 
 def bad_text(bound: ScoreBound) -> str:
-    """Return a condition on a score as the value of the URL parameter `bad`."""
+    """Format `bound`, a condition on a score, as the value of the URL parameter `bad`, such as "resolved<1"."""
     return f"{bound.name}{bound.operator}{bound.value:.15g}"
 
 
@@ -53,13 +56,17 @@ def share(problem: Problem, found: ProblemSearch) -> str:
 
 
 def is_serious(found: ProblemSearch) -> bool:
-    """Return whether an open problem is large or rising, or has returned."""
+    """Return whether the search `found` has an open problem that is serious.
+
+    A problem is serious if it affects at least `SERIOUS_SHARE` of the tasks, if its trend is "rising", or if it has
+    come back after being marked as fixed.
+    """
     large = SERIOUS_SHARE * found.report.tasks
     return any(p.tasks >= large or p.trend.direction == "rising" or p.state == "returned" for p in found.open)
 
 
 def coverage(found: ProblemSearch) -> str:
-    """Say when the search ran, and whether it left out older tasks."""
+    """Return a sentence that says when the search ran, how many tasks it read, and whether it left out older ones."""
     read = found.report.tasks
     tasks = f"the latest {read:,} of {plural(found.all_tasks, 'task')}" if found.start_ns else plural(read, "task")
     return f"Searched {tasks} at {view.format_time(found.time_ns)[-8:]}."

@@ -17,7 +17,8 @@ RUNS_SHOWN = 8
 def default_baseline(run: RunListing, listed: list[RunListing]) -> RunListing | None:
     """Choose the run in `listed` to compare `run` with by default. Return None if there is no other run.
 
-    A run on the same cases is preferred. Among those, the choice is the latest one that was created before `run`.
+    Runs on the same cases are preferred. Among those, the choice is the latest one that was created before `run`, or
+    else the latest of all. `listed` must be sorted newest first.
     """
     made = run.info.created_ns
     others = (other for other in listed if other is not run)

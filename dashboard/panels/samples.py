@@ -1,7 +1,7 @@
 """The page sections that the Label and Judge pages share.
 
-One selects a labelling sample, which is a random set of a judge's verdicts for people to check. The other is the form
-that creates a new sample.
+One section selects a labelling sample, which is a random set of a judge's verdicts for people to check. The other
+section is the form that creates a new sample.
 """
 
 import streamlit as st
@@ -78,9 +78,9 @@ def new_sample_form() -> None:
 def _verdicts(runs: list[str], scores: dict[str, list[str]]) -> dict[str, tuple[str, bool]]:
     """Return the scores of `runs` from which a labelling sample can be drawn, as options for a select box.
 
-    The result maps each caption to `(score name, whether the judge compared pairs of answers)`. With no `runs`, the
-    options are the rubrics for production traces. A typed name is not accepted, because it could be a file path on the
-    server.
+    The result maps each caption to `(score name, whether the judge compared pairs of answers)`. If `runs` is empty, the
+    options are the rubrics that grade production traces. Visitors must choose from these options and may not type a
+    name, because a name could be a file path on the server.
     """
     if not runs:
         rubrics = current_workspace().settings.judge.live.rubrics or BUILT_IN

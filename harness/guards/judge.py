@@ -41,10 +41,10 @@ class RubricJudge:
         self._rubric, self._model, self._at_least = rubric, model, at_least
 
     def prepare(self) -> dict[str, Any]:
-        """Return the plan for grading: the rubric's prompt, the model, the passing grade and a random code for tags.
+        """Return the plan for grading, which includes the rubric's prompt, the model and the passing grade.
 
-        These depend on the registry, the settings or chance. They are gathered here so that one step can record them
-        for a resume or a replay.
+        The plan also has a random code, which goes in the tags around the text to grade. All these values can differ
+        from one call to the next. They are gathered here so that one step can record them for a resume or a replay.
         """
         rubric, settings = load_rubric(self._rubric), current_workspace().settings.judge
         if rubric.grades_documents:
