@@ -118,8 +118,7 @@ def failing_bound(stats: TaskStats) -> ScoreBound | None:
 
 
 def _remembered(request: tuple[object, ...], wanted: Filter, compute: Callable[[int], T]) -> T:
-    """Return a recently cached result for `request` and the filter `wanted`, or else call `compute` and cache its
-    result.
+    """Return a recently cached result for `request` and the filter `wanted`, or else compute one and cache it.
 
     `compute` is called with the number of tasks that match `wanted`. A cached result is no longer used once that number
     has changed by about the fraction `GROWTH`.

@@ -174,8 +174,7 @@ class MemoryStore(Service):
 
     @operation()
     def count_pruned(self, pruning: PruneRequest, trace_ids: list[str]) -> int:
-        """Return how many memories would be deleted by the prune request `pruning`, which deletes the traces
-        `trace_ids`.
+        """Return how many memories the request `pruning` would delete along with the traces `trace_ids`.
 
         This method deletes nothing. In a real prune, triggers in the catalog delete the memories.
         """

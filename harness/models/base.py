@@ -148,11 +148,10 @@ class Model(ABC):
 
 
 def why_unfinished(stop_reason: str | None, message: Message, *, reasoned: bool = False) -> Unfinished | None:
-    """Return why the reply `message` is not a usable answer, such as "cut" if it was cut off. Return None if it is
-    usable.
+    """Return why the reply `message` is not a usable answer, or None if it is usable.
 
-    A `stop_reason` that checkrein does not know gives "unknown". Raise `ModelError` if the provider failed in the
-    middle of the reply.
+    For example, a reply that was cut off gives "cut", and a `stop_reason` that checkrein does not know gives "unknown".
+    Raise `ModelError` if the provider failed in the middle of the reply.
     """
     reason = _normalize_reason(stop_reason)
     if reason in _FAILED_MIDWAY:

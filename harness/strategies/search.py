@@ -124,10 +124,10 @@ class _SearchNode:
     exhausted: bool = False  # whether every path through this node has been explored
 
     def upper_bound(self, child: _SearchNode) -> float:
-        """Return the upper confidence bound on the rewards of `child`. The search visits the child with the highest
-        bound.
+        """Return the upper confidence bound on the rewards of `child`.
 
-        The score of the child's own thought counts as its first reward.
+        The search visits the child with the highest bound. The score of the child's own thought counts as its first
+        reward.
         """
         seen = [child.thought.score, *child.rewards]
         return statistics.fmean(seen) + math.sqrt(2 * math.log(1 + len(self.rewards)) / len(seen))
