@@ -30,8 +30,7 @@ class ChosenTasks:
 
     @property
     def parts(self) -> view.Parts:
-        """The URL parameters to add to a link so that the linked page shows the same tasks, whatever its own defaults.
-        """
+        """The URL parameters that make a linked page show the same tasks, whatever that page's defaults are."""
         return {"since": self.period, "where": conditions_with(*[condition("purpose", PRODUCTION)] * self.only_live)}
 
 
