@@ -53,7 +53,10 @@ _DOLLAR_SIGN = re.compile(r"US\$|\$|USD", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class BillFigures:
-    """The cost, calls and tokens of one day and model, according to the bill or to the traces. None means unknown."""
+    """The cost, number of calls and token counts of one model on one day.
+
+    The figures come either from the provider's bill or from the traces. A field is None if it is unknown.
+    """
 
     cost_usd: float | None = None
     calls: int | None = None
@@ -138,8 +141,9 @@ def _sum(*values: Any) -> Any:
 
 
 def read_days(table: Table, zone: ZoneInfo) -> list[date]:
-    """Return the date of each row of a bill. A timestamp is converted to the time zone `zone` before its date is
-    taken.
+    """Return the date of each row of a bill.
+
+    A timestamp is converted to the time zone `zone` before its date is taken.
     """
     written = [str(row.cells.get("day") or "").strip() for row in table.rows]
     found = [match for text in written if (match := _DAY_AND_MONTH.fullmatch(text))]

@@ -68,9 +68,10 @@ class BillComparison:
 
 
 def compare_with_bill(path: Path, mapping: Mapping[str, str], wanted: Filter) -> BillComparison:
-    """Compare the provider's bill at `path` with the costs of the traces that match `wanted`.
+    """Compare the provider's bill at `path` with the costs of the traces that match the filter `wanted`.
 
-    A day of the bill is compared only if it lies entirely within the time range of `wanted`.
+    A day of the bill is compared only if it lies entirely within the filter's time range. `mapping` holds the `--map`
+    options, which say which of the bill's columns has the day, the model, the cost and so on.
     """
     zone = parse_time_zone(wanted.time_zone)
     since, until = wanted.since_ns or 0, wanted.until_ns or 2**63
@@ -128,9 +129,12 @@ def _gap(
 def _split(gap: float, provider: BillFigures, traced: BillFigures, rate: Rate) -> Causes:
     """Split `gap`, the billed cost minus the traced cost, into its causes.
 
-    The bill's token counts are priced at the same rates as the traced tokens. The amount by which that changes the
-    traced cost is put down to untraced calls and to different token counts. The rest of `gap` is put down to different
-    rates. If the bill has no token counts, whatever untraced calls do not account for is unexplained.
+    First work out what the bill's tokens would cost at the rates of the traced calls. The difference between that
+    amount and the traced cost is attributed to untraced calls and to different token counts. The rest of `gap` is
+    attributed to different rates.
+
+    If the bill has no token counts, only the cost of untraced calls can be estimated, and the rest of `gap` is
+    unexplained.
     """
     cost, weight = traced.cost_usd or 0, rate.cost(vars(traced))
     ratios = {

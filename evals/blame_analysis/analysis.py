@@ -72,16 +72,17 @@ def blame(
         candidate: The run after the change, in the same forms.
         target: The agent or function to run. Defaults to the candidate's.
         python: The interpreter of the target's environment. Defaults to the candidate's.
-        scorer: The scorer that gives the score. Defaults to the candidate's.
+        scorer: The scorer that produces `score`. Defaults to the candidate's.
         setup: The setup of each trial, as for `evaluate`. Defaults to the candidate's.
-        allow: The names of the tools that write and that may really run. These are never taken from the candidate.
+        allow: The names of the write tools that trials may really run. The candidate's list is never used as a default.
         stand_ins: Functions that replace tools, by tool name. They add to and override the candidate's.
         dataset: The dataset of the runs. Needed only if the stored cases were redacted.
         mapping: The column or dotted path that fills each field of a case in `dataset`.
         models: Any `Model` objects that the runs used, other than the agent's own.
         score: The score to explain. Defaults to the baseline's first score.
         max_trials: The most trials to run.
-        max_cost: The most dollars to spend.
+        max_cost: A spending cap in dollars. No trial starts that is expected to exceed it, but an unusually expensive
+            trial can.
         concurrency: The most trials that run at once.
         rpm: The most model calls per minute.
         timeout: The most seconds for one trial.
@@ -170,7 +171,7 @@ def _blame_parts(
 
 
 def _blame_commits(runner: IsolatedRunner, trials: VariantTrials, python: str | None, max_trials: int) -> Blame:
-    """Search among the commits between the runs, and then among the files of the commit that was found."""
+    """Find the commit between the two runs that made cases worse, and then which of its edits was the cause."""
     old, new = trials.comparison.baseline, trials.comparison.candidate
     repository = repository_of(new)
     start = commit_of(old, repository, may_be_working_tree=False)
@@ -211,7 +212,10 @@ def _blame_commits(runner: IsolatedRunner, trials: VariantTrials, python: str | 
 
 
 def _run_search(search: Callable[[], Coroutine[Any, Any, None]]) -> str | None:
-    """Run a search to its end, and return the reason if a limit or an outage stopped it."""
+    """Run the async function `search`, and return None if it finishes.
+
+    If a limit or an outage stops the search early, return a message that says why.
+    """
     try:
         run_sync(search(), run_on_persistent_loop)
     except StoppedError as error:
@@ -222,7 +226,10 @@ def _run_search(search: Callable[[], Coroutine[Any, Any, None]]) -> str | None:
 
 
 def _has_other_code(baseline: Run, candidate: Run) -> bool:
-    """Return whether both runs name a commit, and something in the repository differs between them."""
+    """Return whether the two runs used different code from the git repository.
+
+    Return False if either run does not record its commit.
+    """
     old, new = baseline.info.code, candidate.info.code
     if not (old and new and old.commit and new.commit):
         return False
@@ -232,10 +239,10 @@ def _has_other_code(baseline: Run, candidate: Run) -> bool:
 
 
 def _has_only_other_code(baseline: Run, candidate: Run) -> bool:
-    """Return whether only the commits need to be searched, because there is no separate change of prompt.
+    """Return whether `blame` should skip the search among prompt edits, and search only the commits.
 
-    That is so if a run has no usable record of its prompt. It is also so if both runs used `--rev` with the same
-    options, since any change of prompt then comes from a commit.
+    It should if either run has no usable record of its prompt. It also should if both runs used `--rev` with the same
+    `--prompt`, `--model` and `--param` options, because any change of prompt then comes from a commit.
     """
     specs, codes = zip(*((run.info.recipe, run.info.code) for run in (baseline, candidate)), strict=True)
     if not all(spec and spec.prompt and not spec.changed_requests for spec in specs):
@@ -303,7 +310,11 @@ def _scorers(score: str, refs: list[ScorerRef]) -> list[Scorer]:
 
 
 def _version(run: Run, target: Target, models: list[Model]) -> VersionSpec:
-    """Rebuild the version that a run used."""
+    """Rebuild the version (the prompt and the model) that `run` used.
+
+    A run stores only the name of a `Model` object. If it used one, the object is looked up by that name among `models`
+    and the target's own model.
+    """
     spec = _run_spec(run)
     if not spec.model_is_object:
         return VersionSpec(spec.prompt, spec.model)

@@ -37,15 +37,16 @@ class CommitHistory(Protocol):
     """What the search needs to know about the repository."""
 
     def merged_route(self, good: str, bad: str) -> list[str]:
-        """If `bad` is a merge of a branch into `good`, return that branch's commits, starting where it forked.
+        """Return the commits of the branch that the commit `bad` merged into the commit `good`.
 
-        Otherwise return an empty list.
+        The list starts with the commit at which the branch forked. It is empty if `bad` is not a merge into `good`.
         """
 
     def describe(self, route: list[str]) -> tuple[list[str], Part]:
-        """Return `(commit ids, part)` for the changes between the first and the last commit of `route`.
+        """Describe the commits that the search suspects, and return `(commit ids, part)`.
 
-        `part` names those commits together as one suspect, for the report.
+        `route` is a chain of commits from the last good one to the first bad one. The ids are those of the commits that
+        made the changes along it. `part` is a single `Part` that stands for all those commits in the report.
         """
 
 
@@ -108,7 +109,10 @@ class CommitSearch:
         await self._confirm(route)
 
     async def _bisect(self, route: list[str]) -> list[str]:
-        """Return the part of `route` from its last good commit to its first bad one, which are normally neighbours."""
+        """Bisect `route`, a chain of commits, and return the stretch from its last good commit to its first bad one.
+
+        The result normally has just those two commits. It has more if the commits between them could not be tested.
+        """
         untested = set(route[1:-1])
         while options := [index for index, commit in enumerate(route[1:-1], 1) if commit in untested]:
             index = options[len(options) // 2]
@@ -118,7 +122,10 @@ class CommitSearch:
         return route
 
     async def _is_good(self, commit: str) -> bool | None:
-        """Return whether the commit's scores are nearer to the baseline's than the candidate's, or None if unknown."""
+        """Run trials at `commit`, and return whether it scores more like the baseline than like the candidate.
+
+        Return None if no score could be obtained for the commit.
+        """
         for _ in range(MAX_ROUNDS):
             if (position := self._position(commit)) is not None and not 0.25 < position < 0.75:
                 break
@@ -133,7 +140,11 @@ class CommitSearch:
         return None if (position := self._position(commit)) is None else position > 0.5
 
     def _position(self, commit: str) -> float | None:
-        """Return the commit's mean score on a scale from the candidate's, at 0, to the baseline's, at 1."""
+        """Return where the commit's mean score lies between the candidate's and the baseline's.
+
+        0 means that it equals the candidate's mean, and 1 that it equals the baseline's. Return None if the commit has
+        no scores yet.
+        """
         own, old, new = (case_means(self._scores.get(each, {})) for each in (commit, self.route[0], self.route[-1]))
         cases = [case for case in self.searched if case in own]
         if not cases:

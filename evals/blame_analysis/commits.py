@@ -23,7 +23,10 @@ _PROMPT_PATH = re.compile(r"prompt|instruction|system", re.IGNORECASE)
 
 
 def repository_of(run: Run) -> Repository:
-    """Return the repository around the current folder, with the folder in which the run's target ran."""
+    """Return the git repository that contains the current folder.
+
+    The result's `folder` is set to the folder of that repository in which the target of `run` ran.
+    """
     root = Repository.around(Path.cwd()).root
     folder = (root / run.info.code.folder).resolve() if run.info.code else root
     return Repository(root, folder if folder.is_relative_to(root) else root)
@@ -122,7 +125,10 @@ class CommitDiff:
         self.parts = [*self._files, *self._prompt_parts]
 
     def reverting(self, parts: Collection[Part]) -> dict[str, str | bytes]:
-        """Return the files to replace in the new commit so as to undo `parts`, in the form that `check_out` takes."""
+        """Return the file replacements that undo the edits `parts` in the new commit, for `check_out`.
+
+        The dict maps each file's path to its new content as bytes, or to the id of the commit to take the file from.
+        """
         replaced: dict[str, str | bytes] = {path: self._old for part, path in self._files.items() if part in parts}
         chosen = [inner for part, inner in self._prompt_parts.items() if part in parts]
         for path in {path for path, _ in chosen}:

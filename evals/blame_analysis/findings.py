@@ -61,7 +61,7 @@ class Blame(Reported):
 
     @property
     def culprits(self) -> list[Suspect]:
-        """The suspects that new trials confirmed."""
+        """The confirmed causes of the loss: each `Suspect` whose edits were shown by new trials to lower the score."""
         return [suspect for suspect in self.search.suspects if suspect.confirmed]
 
     @property
@@ -122,7 +122,10 @@ class Blame(Reported):
 
     @property
     def _first_search(self) -> BlameSearch | CommitSearch:
-        """The search that began by running the worse cases again, to check that they still get worse."""
+        """The search that ran first, whose `retried` and `reproduced` say which of the worse cases scored lower again.
+
+        Here that is the search among prompt edits. In `CommitBlame`, it is the search among commits.
+        """
         return self.search
 
     def _row(self, part: Part) -> list[str]:
@@ -158,7 +161,11 @@ class Blame(Reported):
 
 @dataclass(frozen=True, repr=False)
 class CommitBlame(Blame):
-    """The result of `blame` for two revisions. `search` is the search among the files of the commit that it found."""
+    """The result of `blame` when the two runs used different git revisions.
+
+    `history` is the search for the commit that made cases worse. `search` is the later search among the files and
+    prompt edits of that commit.
+    """
 
     history: CommitSearch
     remarks: list[str]  # why the commit's files were not searched, or what else may explain the loss

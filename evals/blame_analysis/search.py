@@ -85,8 +85,8 @@ class BlameSearch:
     async def narrow(self, old: dict[str, float], new: dict[str, float]) -> None:
         """Find the edits that made cases worse, and store the results on this object.
 
-        `old` has each case's mean score with all edits reverted, and `new` has it with none reverted. Both must come
-        from new trials.
+        `old` maps each case id to its mean score with all the edits reverted, and `new` to its mean score with none
+        reverted. Both must come from trials that `blame` has just run, and not from the two original runs.
         """
         losses = score_gains(old, new)
         self.reproduced = sorted(losses, key=lambda case: -losses[case])
@@ -123,9 +123,11 @@ class BlameSearch:
     ) -> dict[Reverted, list[str]]:
         """Find a set of edits that must all be reverted to fix the cases, because any one of them causes the loss.
 
-        Start with every edit reverted. Then put the edits back one at a time, keeping each if the cases stay fixed.
-        Return `{the edits that are still reverted: case ids}`, or an empty dict if there are none or too few trials
-        remain.
+        Start with every edit reverted. Then apply the edits again one at a time. An edit stays applied if the cases are
+        still fixed with it, and is otherwise reverted again.
+
+        Return a dict with one entry, from the tuple of edits that are still reverted to the ids of the cases that were
+        tried. The dict is empty if no edit is still reverted, or if too few trials are left for this search.
         """
         trials = trials[: max(0, self.trials_left - 2 * MIN_PAIRS) // len(self.parts)]
         if not trials:

@@ -33,7 +33,10 @@ class StoppedError(Exception):
 
 @dataclass
 class VariantTrials:
-    """Runs the trials of one `blame`, within its limits, and keeps them."""
+    """Runs the trials of one call of `blame`, within its limits on concurrency, request rate and cost.
+
+    Every finished trial is kept in `attempts`.
+    """
 
     limits: JobLimits
     cases: Mapping[str, Case]
@@ -167,10 +170,11 @@ class CodeVariants:
         return scores
 
     def _crash(self, variant: _Code, trials: Sequence[Trial | None]) -> str | None:
-        """Return the first trial's error if every trial of a commit crashed, on cases where the candidate did not.
+        """Detect a commit that crashes for a reason unrelated to the loss, and return the error of its first trial.
 
-        Such a commit has an unrelated bug that a later commit fixed, so bisection must not blame it. Return None for
-        any other commit.
+        A commit between the baseline's and the candidate's counts as crashing if all its `trials` failed, although no
+        trial of those cases failed in the candidate's run. A later commit must have fixed that bug, so bisection must
+        not blame this commit. Return None for any other variant.
         """
         ran = [trial for trial in trials if trial]
         if variant[1] or variant[0] in self._ends or not ran or any(trial.outcome != "failed" for trial in ran):

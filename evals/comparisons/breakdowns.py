@@ -99,9 +99,10 @@ def slices(pairing: Pairing, sample: PairedSample, keys: Sequence[str]) -> list[
 
 
 def slice_keys(keys: Sequence[str], available: Collection[str]) -> list[str]:
-    """Return the metadata `keys` that the user asked for as they appear in `available`, so "meta.topic" is "topic".
+    """Check the metadata `keys` that the user asked to slice by, and return their names as they appear in `available`.
 
-    Raise `CheckreinError` for a key that is not in `available`.
+    A key may have the prefix "meta.", so "meta.topic" gives "topic". Raise `CheckreinError` for a key that is not in
+    `available`.
     """
     asked = [key if key in available else key.removeprefix("meta.") for key in keys]
     if unknown := [key for key in asked if key not in available]:

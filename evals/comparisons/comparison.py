@@ -57,7 +57,11 @@ class Comparison(ComparisonResult, Reported):
 
     @cached_property
     def tries(self) -> list[Metric]:
-        """pass@k and pass^k from k = 2, if the primary score is pass/fail and has repeats."""
+        """The comparison of the two runs on pass@k (at least one of k trials passes) and pass^k (all k pass).
+
+        There is a `Metric` for each, starting at k = 2. The list is empty unless the primary score is pass/fail and
+        every case has repeated trials.
+        """
         from .breakdowns import tries
 
         return tries(self._sample)
@@ -287,7 +291,10 @@ def _reused(run: Run) -> dict[str, Any] | None:
 
 
 def _shared_scores(pairing: Pairing, primary: str) -> list[str]:
-    """Return the scores that both runs have and scored the same way. Raise if `primary` is not among them."""
+    """Return the names of the scores that both runs have, and that the same scorer produced in both.
+
+    Raise `CheckreinError` if the primary score, `primary`, is not one of them.
+    """
     old, new = runs = pairing.baseline, pairing.candidate
     shared = [name for name in old.info.scores if name in new.info.scores]
     if primary not in shared:

@@ -1,7 +1,8 @@
 """Checks that two runs are comparable.
 
-Both runs must have been scored the same way, and the settings in which their versions differ must have reached a model
-call. Otherwise a verdict would measure something other than the change under test.
+Both runs must have been scored the same way. And if their versions differ in the model or a parameter, the runs' model
+calls must really have used those settings. Otherwise a verdict would measure something other than the change under
+test.
 """
 
 import dataclasses
@@ -21,11 +22,11 @@ from ..scorers.scoring import scored_by
 
 
 def untested_change(run: RunInfo, other: RunInfo) -> str | None:
-    """Check that `run` really used the model and parameters that it was meant to test.
+    """Return an error message if `run` did not really use the model or a parameter that it was meant to test.
 
-    Those are the settings that differ between the version of `run` and the version of the run `other`. Return an error
-    message if one of them was used by none of `run`'s model calls. Return None if all were used, or if either run does
-    not record its prompt.
+    The settings under test are those that differ between the version of `run` and the version of the run `other`. Each
+    must appear in at least one of `run`'s model calls. Return None if they all do, or if either run does not record its
+    prompt.
     """
     if not (run.recipe and run.recipe.prompt and other.recipe and other.recipe.prompt):
         return None
@@ -57,12 +58,11 @@ def is_scored_alike(score: str, one: RunInfo, other: RunInfo) -> bool:
 
 
 def with_scorer_versions(run: Run, other: RunInfo) -> Run:
-    """Return `run` with the missing versions of its built-in scorers filled in, so that it can be compared with
-    `other`.
+    """Fill in which version of each built-in scorer scored `run`, so that it can be compared with the run `other`.
 
-    Runs stored in format 1, an older format, do not record which version of a scorer scored them. For each built-in
-    scorer whose version `other` records, the stored answers of `run` are scored again. If every score is unchanged,
-    `run` is marked as scored by the current version. If any differs, it is marked as scored by a different version.
+    Runs stored in format 1, an older format, do not record this. So for each built-in scorer whose version `other`
+    records, the stored answers of `run` are scored again. If every score is unchanged, the returned run is marked as
+    scored by the current version. If any score differs, it is marked as scored by a different version.
     """
     found, names = {}, {version: name for name, version in VERSIONS.items()}
     for score, scoring in () if run.info.source else other.scoring.items():
@@ -90,7 +90,10 @@ def _rescore(scorer: Scorer, trial: Trial) -> float | None:
 
 
 def explain_scoring_mismatch(score: str, one: Run, other: Run) -> str:
-    """Say how the two runs were scored differently, and which command rescores the older run like the newer one."""
+    """Return a message that says how the scorer of `score` differed between the two runs.
+
+    The message also gives the command that scores the older run again in the same way as the newer one.
+    """
     old, new = sorted((one, other), key=lambda run: _scored_ns(run.info, score))
     settings = [run.info.scorer_settings.get(score, "") for run in (old, new)]
     before, after = (repr(shorten(setting, 120)) if setting else "no setting" for setting in settings)

@@ -62,7 +62,11 @@ class Gate(Reported):
 
     @property
     def reason(self) -> GateReason:
-        """The reason of the first check that has the most severe outcome."""
+        """The reason code of the check that decides the gate, such as "worse" or "within_margin".
+
+        That is the first check that failed. If none failed, it is the first undecided check. If all passed, it is the
+        first check.
+        """
         return min(self.checks, key=lambda check: list(_OUTCOME_TEXT).index(check.outcome)).reason
 
     @property
@@ -129,7 +133,11 @@ class GateRules:
             _check_floor(name, floor, ranges.get(name))
 
     def gate(self, result: ComparisonResult | Run) -> Gate:
-        """Apply the rules to a comparison, or apply only the floors to a single run."""
+        """Check `result` against these rules, and return the `Gate` with the outcome.
+
+        A comparison is checked against all the rules. A single run is checked only against `floors`, the minimum means
+        of its scores.
+        """
         if isinstance(result, Run):
             if self.ratios or not self.floors:
                 raise CheckreinError(
@@ -148,10 +156,12 @@ class GateRules:
     def _floor(self, run: Run, name: str, floor: float) -> tuple[GateReason, str]:
         """Check that the run's mean for the score `name` is at least `floor`, and return `(reason code, explanation)`.
 
-        The check passes if the mean reaches `floor` even with every missing score set to the worst value. It fails if
-        the mean falls short even with them set to the best value. Otherwise, or if too many scores are missing, it is
-        undecided. If the run stopped early, the cases that it skipped could move the mean, so the whole interval of the
-        mean must be on one side of `floor`.
+        - The check passes if the mean reaches `floor` even when every missing score is given the worst value.
+        - It fails if the mean is below `floor` even when every missing score is given the best value.
+        - It is undecided in between, and also whenever too many scores are missing.
+
+        If the run stopped early, the cases that it skipped could move the mean. The check is then undecided unless the
+        mean's whole confidence interval is on one side of `floor`.
         """
         from ..runs.summary import mean_interval, score_limits
 
@@ -188,9 +198,11 @@ class GateRules:
     def _limit(self, comparison: ComparisonResult, kind: Kind, limit: float) -> tuple[GateReason, str]:
         """Check that the candidate's cost or latency is at most `limit` times the baseline's.
 
-        Return `(reason code, explanation)`. The check passes if the ratio's whole 95% interval is at or below `limit`.
-        It fails if the ratio is above `limit` and its whole interval is above `min(limit, 1)`. Otherwise it is
-        undecided.
+        Return `(reason code, explanation)`. The check uses the ratio of the candidate's value to the baseline's:
+
+        - It passes if the ratio's whole 95% interval is at or below `limit`.
+        - It fails if the ratio is above `limit`, and the ratio's whole interval is above `min(limit, 1)`.
+        - Otherwise it is undecided.
         """
         metric = next((metric for metric in comparison.metrics if metric.kind == kind), None)
         if metric is None or not metric.cases:

@@ -16,7 +16,11 @@ _Test = tuple[str, str | None, str]  # its name, the XML tag of its result, and 
 
 
 def document(results: Sequence[tuple[Comparison | Run, Gate]]) -> str:
-    """Return the XML, with one test suite per result, and one test per gate check and per case."""
+    """Return a JUnit XML document for `results`, each of which is a comparison or a run with its gate.
+
+    Each result becomes a test suite, with a test for each of the gate's checks. A comparison's suite also has a test
+    for each case.
+    """
     root = Element("testsuites", name="checkrein")
     for result, gate in results:
         name = result.name if isinstance(result, Run) else result.candidate.name

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Pair:
-    """One case's trials in each run. The list is empty for a run that lacks the case."""
+    """One case's trials in the baseline run and in the candidate run. A list is empty if that run lacks the case."""
 
     case: str
     baseline: list[Trial]
@@ -86,9 +86,10 @@ class Pairing:
 
 
 def joint_sampling(runs: Iterable[Run]) -> Sampling:
-    """Return the `Sampling` for a comparison of `runs`, which selects the method for its confidence intervals.
+    """Return whether `runs` were subject to early stopping, which decides how confidence intervals are computed.
 
-    It is "stopped" if any run stopped early, "complete" if any could have but none did, and otherwise "fixed".
+    The result is "stopped" if any run stopped early. It is "complete" if some run was allowed to stop early, but none
+    did. It is "fixed" if no run was allowed to.
     """
     kinds = {run.sampling for run in runs}
     return "stopped" if "stopped" in kinds else "complete" if "complete" in kinds else "fixed"

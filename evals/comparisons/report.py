@@ -337,13 +337,21 @@ def _cases(comparison: ComparisonResult, size: ReportSize) -> Report:
 
 
 def case_score_text(value: float, metric: Metric) -> str:
-    """Format one case's score: "pass" or "fail" for a single pass/fail trial, else its mean."""
+    """Format `value`, one case's score in one run.
+
+    The result of a single pass/fail trial is shown as "pass" or "fail". Any other value is shown as a number or a
+    percentage.
+    """
     once = metric.method in EXACT_METHODS and metric.pass_fail and value in (0, 1)
     return ("pass" if value else "fail") if once else score_text(value, metric.pass_fail)
 
 
 def case_fields(change: CaseChange, metric: Metric, size: ReportSize = SCREEN) -> Fields:
-    """Return a changed case's input, expected value, both answers, the scorer's reason and the trace ids."""
+    """Return the block of a report that shows one case whose score changed.
+
+    It has the case's input and expected value, the baseline's and the candidate's answers, the scorer's reason and the
+    trace ids.
+    """
 
     def truncate(text: str) -> str:
         return text[: size.width] + "…" * (len(text) > size.width) if size.is_page else shorten(text, size.width)

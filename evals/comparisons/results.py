@@ -186,8 +186,9 @@ class ComparisonResult:
 
     @property
     def flaky(self) -> list[str]:
-        """The ids of the cases whose score varies so much between repeats that the change may be noise. They still
-        count in the verdict.
+        """The ids of the cases whose score varies so much between repeats that its change may be noise.
+
+        These cases still count in the verdict.
         """
         return [change.case for change in self.flaky_changes]
 
@@ -204,10 +205,11 @@ def outcome_of(reason: GateReason) -> Outcome:
 
 
 def stalled_shares(baseline: Run, candidate: Run) -> tuple[float, float]:
-    """Return `(baseline's, candidate's)` share of latency that may be due only to a busy machine.
+    """Estimate how much of each run's latency may be due only to a busy machine, and return `(baseline, candidate)`.
 
-    The run whose trials waited longer for a CPU gets that extra wait, divided by its mean latency and capped at
-    `MAX_STALLED`. The other run gets 0.
+    Each value is a share of that run's mean latency. Only the difference between the runs counts. If one run's trials
+    waited longer for a CPU on average, its share is the extra wait divided by its mean latency, up to `MAX_STALLED`.
+    The other run's share is 0.
     """
     timed = [[t for t in run.trials if t.stalled_ms is not None and not t.warm_up] for run in (baseline, candidate)]
     if not all(timed):

@@ -1,4 +1,7 @@
-"""The rule of `--until-decided`: whether the cases so far settle a verdict or a gate."""
+"""The rule by which `--until-decided` ends a run early.
+
+A run may stop once the cases that have run so far are enough to give a verdict, or to pass or fail a gate.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,9 @@ GROWTH_BETWEEN_CHECKS = 1.02  # a full check reads every case, so checking after
 
 @dataclass(frozen=True, kw_only=True)
 class StoppingRule:
-    """When `evaluate(until_decided=...)` may stop. Give `compare` and the gate the same values afterwards.
+    """The condition on which `evaluate(until_decided=...)` may stop a run early.
+
+    Afterwards, pass the same margin to `compare`, and the same limits to the gate.
 
     Args:
         margin: The largest acceptable loss in the primary score. Without it, two equally good versions are never
@@ -42,17 +47,22 @@ class StoppingRule:
 
 
 def gate_rules(rule: StoppingRule) -> GateRules | None:
-    """Return the gate that `rule` waits for, or None if it waits for a verdict."""
+    """Return the conditions of the gate that must pass or fail before `rule` lets a run stop.
+
+    Return None if `rule` has no gate, and waits only for a verdict such as "better" or "worse".
+    """
     rules = GateRules(rule.max_missing, rule.floors, rule.max_cost_ratio, rule.max_latency_ratio)
     return rules if rule.gate or rules.floors or rules.ratios else None
 
 
 class StoppingTest:
-    """Applies a `StoppingRule` to one candidate. The cases must be added in an order that was fixed in advance.
+    """Decides, by a `StoppingRule`, when one candidate's run may stop early.
 
-    The decision comes from a full comparison, by the same code that later writes the report, so the two agree. A full
-    comparison is slow. So this class also updates cheap e-values after each case, and skips the comparison while they
-    are too small for any verdict.
+    The cases must be added in an order that was fixed in advance.
+
+    The decision comes from a full comparison of the runs. The final report uses the same code, so it agrees with the
+    decision. A full comparison is slow, so this class also keeps e-values, which are cheap running measures of
+    evidence. It skips the comparison while they are too small for any verdict.
     """
 
     def __init__(
@@ -87,7 +97,10 @@ class StoppingTest:
             self._within_margin.add(new - old + margin, bound=1 - margin)
 
     def should_stop(self) -> bool:
-        """Return whether the cases so far settle the rule. This is cheap enough to call after every case."""
+        """Return whether the cases added so far are enough for the run to stop.
+
+        Unlike `is_settled`, this usually skips the full comparison, so it is cheap enough to call after every case.
+        """
         has_limits = self._gate and (self._gate.floors or self._gate.ratios)  # these can fail without a verdict
         evidence = max(self._evidence_of_change, self._within_margin.evidence if self._margin else 0)
         if self.cases < self._next_check or not (has_limits or evidence >= self._needed):

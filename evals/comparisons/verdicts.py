@@ -110,11 +110,11 @@ class PairedSample:
         return sum(value is None for sides in self.trials.values() for value in sides[side])
 
     def level(self, side: int) -> float | None:
-        """Return the average of the baseline (`side` 0) or the candidate (`side` 1) over the cases that have a value in
-        both.
+        """Return one run's average value of the metric. `side` is 0 for the baseline, or 1 for the candidate.
 
-        If there is no such case, average over all the cases that have a value in that run. Return None if it has no
-        values. Latency uses the geometric mean.
+        The average is over the cases that have a value in both runs. If there are no such cases, it is over all the
+        cases that have a value in the chosen run. Return None if that run has no values. Latency uses the geometric
+        mean.
         """
         paired = [means[side] for means in self.means.values()]
         values = paired or _known([_mean(sides[side]) for sides in self.trials.values()])
@@ -123,7 +123,11 @@ class PairedSample:
         return geometric_mean(values) if self.kind == "latency" else fmean(values)
 
     def estimate(self, alpha: float = ALPHA) -> Estimate | None:
-        """Estimate the difference or the ratio. Return None if there are too few cases for the method."""
+        """Estimate the change from the baseline to the candidate, with its confidence interval and p-value.
+
+        The change is a difference for a score, and normally a ratio for cost or latency. Return None if there are too
+        few cases for the statistical method.
+        """
         if len(self.means) < (1 if self.method in EXACT_METHODS else 2):
             return None
         found = estimate_for(self.sampling, self._estimate_at, alpha)
@@ -158,8 +162,8 @@ class PairedSample:
 
         The interval is clipped to the changes that are possible within the score's range.
 
-        Return `(None, None)` if there is no estimate, or if the interval is unbounded or has zero width. The exception
-        is cost or latency with enough cases, for which a zero-width interval is reported.
+        Return `(None, None)` if there is no estimate, or if the interval is unbounded. An interval of zero width also
+        gives `(None, None)`, unless the metric is cost or latency and there are enough cases for a verdict.
         """
         if estimate is None or math.isinf(estimate.high):
             return None, None
@@ -182,8 +186,9 @@ class PairedSample:
     def imputed(self, *, for_candidate: bool) -> Self:
         """Return a copy with every missing score filled in, as a best case or a worst case for the candidate.
 
-        With `for_candidate`, the candidate's missing scores get the highest value and the baseline's get the lowest.
-        Without it, the reverse. A sample of cost or latency is returned unchanged.
+        If `for_candidate` is true, the candidate's missing scores get the highest value and the baseline's get the
+        lowest. If it is false, the candidate's get the lowest and the baseline's get the highest. A sample of cost or
+        latency is returned unchanged.
         """
         if self.kind != "score" or not (self.missing(0) or self.missing(1)):
             return self
@@ -199,7 +204,7 @@ class PairedSample:
 
 
 def score_sample(pairing: Pairing, name: str) -> PairedSample:
-    """Return the paired values of one score."""
+    """Return the baseline's and the candidate's values of the score `name`, paired by case."""
     trials = _read(pairing.pairs, lambda trials: [trial.score(name) for trial in trials])
     values = _known([value for sides in trials.values() for side in sides for value in side])
     limits = score_limits(values, pairing.baseline.info.ranges.get(name) or pairing.candidate.info.ranges.get(name))
@@ -264,11 +269,13 @@ def compute_metrics(
 ) -> list[tuple[Metric, GateReason]]:
     """Test each sample for a difference between the runs, with Holm's correction across all of `samples`.
 
-    Return `(metric, reason)` for each sample, where `reason` is the code for why a gate would pass, fail or be
-    undecided on it. The correction also allows for a number of `others`, which are tests whose results are not known.
+    Return `(metric, reason)` for each sample. `reason` is the code that says why a gate on that metric would pass, fail
+    or be undecided. `others` is the number of further tests that the correction must allow for, although they are not
+    in `samples`.
 
-    The tests run three times: on the observed scores, and with the missing scores filled in as the worst case and as
-    the best case for the candidate. If the three verdicts differ, the metric is marked `fragile`.
+    The tests run three times: on the observed scores, with the missing scores filled in as the worst case for the
+    candidate, and with them filled in as the best case. Unless all three verdicts agree, the metric is marked
+    `fragile`.
     """
     observed = worst = best = _test_family(samples, margin, others)
     if any(sample.missing(0) or sample.missing(1) for sample in samples):
@@ -285,12 +292,12 @@ def compute_metrics(
 def plan_sample_size(sample: PairedSample, margin: float | None, candidates: int) -> SampleSizePlan | None:
     """Estimate how many cases would give a clear answer, by power analysis. Return None if there is too little data.
 
-    The effect to detect is `margin`, or `DEFAULT_EFFECT` of the score's range if there is no margin. The observed
-    effect is not used, because in an inconclusive result it is mostly noise. The exception is an observed loss so large
-    that it leaves a gate undecided. The question is then whether that loss is real, so the effect to detect is half of
-    it.
+    The plan aims to detect a change of `margin`. With no margin, it aims to detect `DEFAULT_EFFECT` times the score's
+    range. The observed change is normally not used, because in an inconclusive result it is mostly noise. But an
+    observed loss may be so large that it leaves a gate undecided. The question is then whether that loss is real, so
+    the plan aims to detect half of the observed loss.
 
-    `candidates` is the number of candidates being compared. The significance level is divided by it.
+    `candidates` is the number of candidates being compared. The significance level is divided by that number.
     """
     if sample.sampling == "stopped":
         return None  # the next step is to continue the run

@@ -1,4 +1,6 @@
-"""Reading and validating a case's own assertions, which have promptfoo's names and meanings.
+"""Reading and validating assertions, the checks that belong to one case, such as `contains: Paris`.
+
+The kinds of assertion have the same names and meanings as in promptfoo, another evaluation tool.
 
 An assertion is kept as a plain dict, so that a trial can store it. `evals.scorers.assertions` applies it. A kind or a
 key that is not known here is rejected, because ignoring it would let a wrong answer pass.
@@ -43,7 +45,11 @@ def assertion_column(table: Table) -> str | None:
 
 
 def read_assertions(table: Table, column: str) -> list[list[Assertion]]:
-    """Return the validated assertions of each row. Raise one `CheckreinError` that names every unknown kind."""
+    """Read and validate the assertions in the table's `column`, and return a list of them for each row.
+
+    If some assertions are of kinds that checkrein does not run, raise a single `CheckreinError` that names all those
+    kinds.
+    """
     rows, unknown = [], dict[str, str]()
     for row in table.rows:
         try:

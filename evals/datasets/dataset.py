@@ -241,7 +241,11 @@ _CRITERIA = re.compile(
 
 
 def refuse_assertions(table: Table, read: str | None) -> None:
-    """Raise `CheckreinError` if the table has assertions anywhere but in the column `read`."""
+    """Raise `CheckreinError` if the table has assertions that checkrein would ignore.
+
+    `read` is the name of the one column whose assertions are run, or None. Assertions in any other column, or in a
+    top-level key of the file, raise the error.
+    """
     filled = [name for name in table.columns if name != read and any(row.cells.get(name) for row in table.rows)]
     for name in (*filled, *table.beside_rows):
         if _ASSERTIONS.fullmatch(normalize_name(name)):

@@ -27,7 +27,7 @@ _COLUMNS = (*FIELDS, FROM_TRACE)
 
 @dataclass(frozen=True)
 class AddedCases:
-    """The ids of the traces that were added, and of those that were skipped, by cause."""
+    """The result of `add_traces`: the ids of the traces that became cases, and of those skipped for each reason."""
 
     added: list[str]  # trace ids, which are also the cases' ids
     present: list[str]  # already in the file

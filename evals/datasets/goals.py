@@ -14,7 +14,11 @@ GOAL, PERSONA, OPENING, MAX_TURNS = "goal", "persona", "opening", "max_turns"
 
 
 def take_goal(table: Table, row: Row, metadata: dict[str, Any]) -> str | None:
-    """Remove the goal from the `metadata` of a row that has no input, and return it. Return None if there is none."""
+    """Remove the simulated user's goal from `metadata`, the extra columns of `row`, and return the goal.
+
+    Call this only for a row that has no input. Return None if the row has no goal. Raise `CheckreinError` if the row
+    has a goal and its `max_turns` is invalid.
+    """
     name = next((name for name in metadata if fold(name) == GOAL), None)
     if name is None:
         return None
@@ -35,7 +39,10 @@ def goal_option(metadata: Mapping[str, Any], name: str) -> Any:
 
 
 def turn_limit(metadata: Mapping[str, Any]) -> int | None:
-    """Return a case's own limit of turns, or None. Raise `ValueError` if it is not a whole number above 0."""
+    """Return the `max_turns` in a case's `metadata`, which limits a simulated user's messages, or None if it is unset.
+
+    Raise `ValueError` if the value is not a whole number above 0.
+    """
     if (given := goal_option(metadata, MAX_TURNS)) is None:
         return None
     text = (label(given) or "").removesuffix(".0")

@@ -36,9 +36,9 @@ Test = tuple[str, Any]  # its place in the file, and its content
 
 
 def has_promptfoo_checks(table: Table, mapping: Mapping[str, str]) -> bool:
-    """Return whether a table's rows are promptfoo's tests with assertions, such as an `__expected` column.
+    """Return whether the table's rows are promptfoo tests that have assertions, for example in an `__expected` column.
 
-    A column does not count if `mapping`, the value of `--map`, uses it for something else.
+    A column is ignored if the user has assigned it to a field of the case with `--map`, whose values are in `mapping`.
     """
     mapped = {fold(path) for path in mapping.values()}
     filled = [name for name in table.columns if fold(name) not in mapped and any(r.cells.get(name) for r in table.rows)]
@@ -47,7 +47,10 @@ def has_promptfoo_checks(table: Table, mapping: Mapping[str, str]) -> bool:
 
 
 def promptfoo_table(source: Source, mapping: Mapping[str, str]) -> Table | None:
-    """Return a row for each of promptfoo's tests in `source`, or None if `source` holds something else."""
+    """Convert the promptfoo tests in `source` to a table with one row per case.
+
+    Return None if `source` does not hold promptfoo tests.
+    """
     path = Path(source) if isinstance(source, str | Path) else None
     name, folder = (str(path), path.parent) if path else ("the list", Path())
     document = read_document(path) if path and path.suffix.lower() in _DOCUMENTS else None
@@ -85,7 +88,11 @@ def promptfoo_table(source: Source, mapping: Mapping[str, str]) -> Table | None:
 
 
 def mapping_of_variables(mapping: Mapping[str, str]) -> dict[str, str]:
-    """Rewrite the paths of `--map`, such as `question` or `vars.question`, for the rows of `promptfoo_table`."""
+    """Rewrite the user's `--map` options, `mapping`, so that they apply to the rows that `promptfoo_table` returns.
+
+    Those rows keep a test's variables under `variables`. So the path `question` or `vars.question` becomes
+    `variables.question`. A path that starts with `metadata.` is unchanged.
+    """
     return {
         name: path if path.startswith("metadata.") else f"variables.{path.removeprefix('vars.')}"
         for name, path in mapping.items()
@@ -94,7 +101,7 @@ def mapping_of_variables(mapping: Mapping[str, str]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class _Suite:
-    """What all tests of a file share."""
+    """The settings that all the tests of one promptfoo file share, such as its prompt and its `defaultTest`."""
 
     folder: Path  # the folder that `file://` paths are relative to
     default: dict[str, Any]
@@ -215,7 +222,11 @@ def _prompt(prompts: Any, folder: Path) -> str | None:
 
 
 def _listed_tests(given: Any, folder: Path, where: str) -> Iterator[Test]:
-    """Yield the tests of a list, and those of the files that it names."""
+    """Yield `(place in the file, test)` for each promptfoo test in the list `given`.
+
+    An item that is a string names a file of more tests, relative to `folder`, and that file's tests are yielded too.
+    `where` is a prefix for each place.
+    """
     for number, test in enumerate(given if isinstance(given, list) else [given], 1):
         if not isinstance(test, str):
             yield f"{where}test {number}", test
@@ -312,7 +323,10 @@ def _text_of(path: Path) -> str:
 
 
 def _loaded(value: Any, folder: Path) -> Any:
-    """Return the content of the file that `value` names, or `value` itself if it names none."""
+    """Return the content of the file that `value` refers to, if `value` is a reference such as `file://vars.yaml`.
+
+    Return any other `value` unchanged.
+    """
     if not _is_reference(value):
         return value
     path = _path(value, folder)

@@ -95,9 +95,10 @@ def _table(content: bytes, path: Path, mapping: Mapping[str, str]) -> Table:
 
 
 def _holds_scores(table: Table, column: str) -> bool:
-    """Return whether at least half of the column's filled cells are scores.
+    """Return whether `column` is a column of scores: at least half of its filled cells are numbers or pass/fail words.
 
-    A stray word in such a column is then reported as an error, and does not silently turn the column into metadata.
+    Half is enough so that a stray word among the scores is later reported as an error, and does not silently turn the
+    column into metadata. A column with a name such as `id` or `seed` never counts.
     """
     if _NEVER_SCORES.fullmatch(fold(column)):
         return False

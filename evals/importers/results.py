@@ -50,8 +50,8 @@ class EpisodeToolCall(EpisodeCall):
 class Episode:
     """A trial from a benchmark's log, with the model calls and tool calls that it made.
 
-    It keeps the calls instead of spans, which are built only when they are stored. Spans are much larger, because each
-    model call's span repeats the conversation so far.
+    The calls are converted to spans only when the episode is stored. This saves memory: spans are much larger, because
+    each model call's span repeats the conversation so far.
     """
 
     trial: Trial

@@ -47,7 +47,11 @@ class Agreement:
 
 @dataclass(frozen=True)
 class LengthBias:
-    """The change in the judge's score when an answer's length doubles and its human label stays the same."""
+    """An estimate of how much a judge favours longer or shorter answers.
+
+    `per_doubling` is the change in the judge's score when an answer is twice as long but has the same human label.
+    `low` and `high` are its 95% confidence interval.
+    """
 
     per_doubling: float
     low: float
@@ -58,10 +62,11 @@ class LengthBias:
 
 @dataclass(frozen=True)
 class CorrectedMean:
-    """A judge's mean grade, or a difference between two versions, corrected for the judge's bias.
+    """A judge's mean grade, or the difference between two versions' mean grades, corrected for the judge's bias.
 
-    The human labels on some of the cases measure the bias, by prediction-powered inference. `judge_only` is the
-    uncorrected figure over all judged cases. `value` is the corrected one, or None if fewer than two cases have labels.
+    The bias is measured on the cases that also have a human label, by a method called prediction-powered inference.
+    `judge_only` is the uncorrected figure over all judged cases. `value` is the corrected figure, or None if fewer than
+    two cases have labels.
     """
 
     name: str
@@ -118,7 +123,10 @@ class Calibration(Reported):
 
 
 def calibrate(sample: str, score: str | None = None) -> Calibration:
-    """Calibrate a judge against the labels that a stored sample has so far."""
+    """Measure how well a judge agrees with the human labels collected so far in the stored sample named `sample`.
+
+    `score` names the judge's score to check. It defaults to the score that the sample was drawn for.
+    """
     return _calibration(sample_ratings(sample, score))
 
 

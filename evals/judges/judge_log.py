@@ -65,8 +65,10 @@ class JudgeLog(Service):
 
     @operation("read")
     def unjudged(self, trace_ids: list[str], scores: list[str]) -> list[tuple[str, str]]:
-        """Return each `(trace_id, score)` combination that no process has graded or claimed for grading, in the order
-        given.
+        """Return the grading jobs that are still to do, as `(trace_id, score)` pairs in the order of the arguments.
+
+        There is a job for each combination of `trace_ids` and `scores`. A job is left out if any process has already
+        done it, or has reserved it with `claim`.
         """
         with self.catalog.read() as db:
             query = "SELECT trace_id, score FROM live_grades WHERE trace_id IN (SELECT value FROM json_each(?))"
@@ -77,11 +79,11 @@ class JudgeLog(Service):
     def claim(self, trace_id: str, score: str, daily_usd: float) -> bool | None:
         """Reserve the job of grading one trace on `score`, so that no other process grades it too.
 
-        Return True if this process got the job, False if another process already has it, or None if it would take
-        today's spending over `daily_usd`.
+        Return True if this process got the job, and False if the job is already reserved or done. Return None if the
+        job would take today's spending over `daily_usd`.
 
-        The job's cost is reserved in today's budget. Until `record_grade` gives the real cost, it is assumed to equal
-        that of today's most expensive grade.
+        The job's cost is reserved in today's budget. Until `record_grade` gives the real cost, the job is assumed to
+        cost as much as today's most expensive grade.
         """
         with self.catalog.write() as db:
             query = "SELECT total(usd), coalesce(max(usd), 0) FROM live_grades WHERE time_ns >= ?"
@@ -93,10 +95,10 @@ class JudgeLog(Service):
 
     @operation("ingest", also="read")
     def record_grade(self, grade: LiveGrade, usd: float | None) -> None:
-        """Store a grade that was reserved with `claim`, and its cost `usd`. A grade that is already stored is not
-        replaced.
+        """Store a grade that was reserved with `claim`, and its cost `usd`.
 
-        If `usd` is None, the cost that `claim` reserved stays in today's budget.
+        A grade that is already stored is not replaced. If `usd` is None, the cost that `claim` reserved stays in
+        today's budget.
         """
         with self.catalog.write() as db:
             db.execute(
@@ -107,7 +109,7 @@ class JudgeLog(Service):
 
     @operation("ingest", also="read")
     def release(self, trace_id: str, score: str) -> None:
-        """Release a claim, so that the grade can be tried again later."""
+        """Undo a reservation made with `claim`, so that the trace can be graded on `score` later."""
         with self.catalog.write() as db:
             db.execute("DELETE FROM live_grades WHERE trace_id = ? AND score = ? AND value IS NULL", (trace_id, score))
 

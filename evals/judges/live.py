@@ -97,7 +97,7 @@ class _LiveGrader:
         """Grade the queued tasks.
 
         The daily budget cannot be enforced until the cost of a grade is known. Tasks are therefore graded one at a time
-        until one has cost something, and concurrently after that.
+        until the judge's model has been called once, and concurrently after that.
         """
 
         async def work() -> None:

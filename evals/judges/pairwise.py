@@ -235,7 +235,8 @@ def judge_runs(
         rubric: A built-in rubric, or a prompt of your own.
         model: The judge's model. Defaults to the rubric's model, then to `[judge] model` in the settings.
         concurrency: The most pairs that are judged at once.
-        max_cost: The most dollars that this call may spend. Pairs that do not fit are left missing.
+        max_cost: A spending cap for this call, in dollars. Pairs that are expected to exceed it are not judged, and
+            count as missing. An unusually expensive pair can still exceed it.
 
     Returns:
         A `Preference`, with the candidate's wins, losses and ties, and a verdict.

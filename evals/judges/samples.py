@@ -1,4 +1,7 @@
-"""Drawing a random sample of a judge's verdicts for people to label, and the population that it is drawn from."""
+"""Drawing a random sample of a judge's verdicts for people to label.
+
+`population` collects all the verdicts that a sample can be drawn from.
+"""
 
 import math
 import random
@@ -55,15 +58,20 @@ Population = dict[str, dict[str, list[JudgeRating]]]  # by version, then by case
 
 
 def log_length(*lengths: float | None) -> float | None:
-    """Return `log(a)` for one answer length `a`, or `log(b / a)` for two lengths `a, b`. Return None if a length is
-    None.
+    """Return the measure of answer length that the test for a judge's length bias uses.
+
+    For one answer of length `a`, that is `log(a)`. For a pair of answers of lengths `a` and `b`, it is `log(b / a)`.
+    Return None if any length is None.
     """
     logs = [math.log(max(length, 1)) for length in lengths if length is not None]
     return None if len(logs) < len(lengths) else logs[-1] - sum(logs[:-1])
 
 
 def runs_of(sample: LabelSample) -> list[Run]:
-    """Load the runs that a sample was drawn from. Raise `CheckreinError` if one has been replaced since."""
+    """Load the runs that `sample` was drawn from.
+
+    Raise `CheckreinError` if one of those runs has since been replaced by a new run with the same name.
+    """
     runs = [Run(*use(RunLog).load(name)) for name in sample.runs]
     for run, created_ns in zip(runs, sample.runs_created_ns, strict=True):
         if run.info.created_ns != created_ns:
@@ -77,8 +85,8 @@ def runs_of(sample: LabelSample) -> list[Run]:
 def population(sample: LabelSample, runs: Sequence[Run]) -> Population:
     """Return all the judge's ratings that `sample` could have been drawn from, by version and then by case.
 
-    For a sample of production traces, they are the grades in the sample's time period. For any other sample, they come
-    from `runs`.
+    For a sample of production traces, these are the grades given in the sample's time period. For any other sample,
+    they are the judge's ratings of the answers in `runs`.
     """
     if sample.kind == "live":
         grades = use(JudgeLog).live_grades(sample.score, sample.since_ns, sample.created_ns)
@@ -222,19 +230,20 @@ def _scale(score: str, declared: tuple[float, float] | None, rated: Population) 
 
 
 def scale_of(grades: set[float]) -> tuple[int, int] | None:
-    """Return `(lowest, highest)` of the scale on which a person would give these `grades`.
+    """Infer the grading scale from the `grades` that occur, and return its `(lowest, highest)` grade.
 
-    Return None if a grade is not a whole number. Also return None if the scale would have only one possible grade, or
-    more than `MAX_GRADES`.
+    Return None if people could not label on that scale: if a grade is not a whole number, if the scale has only one
+    grade, or if it has more than `MAX_GRADES`.
     """
     low, high = (0, 1) if grades <= {0, 1} else (min(grades), max(grades))
     return (int(low), int(high)) if 0 < high - low < MAX_GRADES and all(g == int(g) for g in grades) else None
 
 
 def _draw_slots(rated: Population, size: int, rng: random.Random) -> list[SampleSlot]:
-    """Draw up to `size` cases at random, and return one item to label for each version's answer to each case.
+    """Draw up to `size` cases at random from `rated`, and return the items for people to label.
 
-    The items of one case are next to each other, so a partly labelled sample has labels for both versions of its cases.
+    Each case gives one item per version. The items of one case are next to each other in the list, so a person who
+    stops partway has still labelled both versions' answers to the same cases.
     """
     cases = sorted(next(iter(rated.values())))
     slots = []

@@ -11,7 +11,7 @@ Tone = Literal["plain", "heading", "good", "bad", "open", "note"]
 
 @dataclass(frozen=True)
 class Paragraph:
-    """A block of text. Its tone sets the style, and "open" is the tone of an undecided result."""
+    """A block of text. `tone` selects its style: for example, "bad" is red, and "open" marks an undecided result."""
 
     text: str
     tone: Tone = "plain"

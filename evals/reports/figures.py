@@ -15,7 +15,7 @@ def score_text(value: float | None, pass_fail: bool) -> str:
 def cost_text(amount: float | None, notes: Sequence[str]) -> str:
     """Format a dollar `amount` followed by its caveats, `notes`, such as "simulated".
 
-    If `amount` is None, return "unpriced" if that is among the `notes`, and otherwise "unknown".
+    An `amount` of None gives "unpriced" when `notes` contains that word, and "unknown" when it does not.
     """
     if amount is None:
         return "unpriced" if "unpriced" in notes else "unknown"

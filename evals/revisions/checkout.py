@@ -35,7 +35,8 @@ class Checkout:
         root: The top folder of the files.
         folder: The folder in which the target runs.
         tree: The top of the user's working tree.
-        shared: The paths, from `root`, of what git does not track and was taken from the working tree.
+        shared: The untracked files and folders, such as `.env`, that were copied or linked from the working tree. The
+            paths are relative to `root`.
     """
 
     root: Path
@@ -59,9 +60,9 @@ class Checkout:
         return absolute
 
     def python_path(self) -> list[str]:
-        """Return the folders for PYTHONPATH, so that the project's packages come from this checkout.
+        """Return the folders to put on PYTHONPATH, so that the project's packages are imported from this checkout.
 
-        The project may be installed in the environment, and would otherwise be imported from there.
+        Without them, a project that is installed in the Python environment would be imported from that installation.
         """
         given = [str(self.counterpart(each)) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
         upward = [folder for folder in (self.folder, *self.folder.parents) if folder.is_relative_to(self.root)]
@@ -107,7 +108,7 @@ def check_out(
 
 
 def _copy_commit(source: Path, commit: str, destination: Path) -> None:
-    """Make `destination` a checkout of a commit of the repository at `source`, with the submodules that it has."""
+    """Check out `commit` of the repository at `source` into the folder `destination`, including its submodules."""
     destination.mkdir(parents=True, exist_ok=True)
     git(destination, "init", "--quiet", "--template=", *["--object-format=sha256"] * (len(commit) == 64))
     stored = (source / git(source, "rev-parse", "--git-common-dir")).resolve()
@@ -131,7 +132,7 @@ def _submodules(root: Path, commit: str) -> dict[str, str]:
 
 
 def _copy_changes(tree: Path, root: Path) -> None:
-    """Give the checkout at `root` the changes in the working tree that are not committed."""
+    """Copy the uncommitted changes of the working tree at `tree` into the checkout at `root`."""
     for record in git_records(tree, "status", "--porcelain", "--no-renames", "--untracked-files=all"):
         source, name = tree / record[3:], record[3:].rstrip("/")
         if record.startswith("??") and any(map(_ENVIRONMENT.fullmatch, name.split("/"))):
@@ -155,7 +156,7 @@ def _replace(tree: Path, root: Path, name: str, content: str | bytes) -> None:
 
 
 def _cleared(root: Path, name: str) -> Path:
-    """Remove what the checkout has at the path `name`, and return that path."""
+    """Delete any file or folder at the relative path `name` in the checkout at `root`, and return the full path."""
     path = root / name
     if not path.parent.resolve().is_relative_to(root.resolve()):
         raise GitError(f"{name} lies behind a link that leaves the repository.")
@@ -167,9 +168,12 @@ def _cleared(root: Path, name: str) -> Path:
 
 
 def _share(tree: Path, root: Path, prefix: str = "") -> Iterator[str]:
-    """Give the checkout the working tree's ignored files, such as `.env` and local data, and yield their paths.
+    """Copy or link git-ignored files, such as local data, from the working tree `tree` to the checkout `root`.
 
-    A file that is neither tracked nor ignored belongs to the change under test, so no other revision gets it.
+    Yield the relative path of each one. Build outputs and caches are left out.
+
+    A file that is neither tracked nor ignored is part of the change under test, so it is left out too, unless it
+    belongs to the environment, as `.env` and `.venv` do.
     """
     for record in git_records(tree, "status", "--porcelain", "--no-renames", "-unormal", "--ignored=matching"):
         state, name = record[:2], record[3:].rstrip("/")

@@ -56,12 +56,19 @@ def record_code(
 
 
 def counts_as_code(name: str) -> bool:
-    """Return whether a file that git does not track is part of the code. `name` is its path in the repository."""
+    """Return whether a file that git does not track should be included in the digest of the code.
+
+    `name` is the file's path in the repository. It counts if the path looks like source code, a configuration or a
+    prompt, and is not inside a hidden folder or a folder of dependencies.
+    """
     return bool(_CODE.search(name)) and not any(map(_is_skipped, PurePosixPath(name).parts[:-1]))
 
 
 def changed_files(root: Path) -> list[str]:
-    """Return the paths at which the working tree's code differs from its commit."""
+    """Return the paths of the files with uncommitted changes in the working tree at `root`.
+
+    An untracked file is included only if `counts_as_code` accepts it.
+    """
     records = git_records(root, "status", "--porcelain", "--no-renames", "--untracked-files=all")
     return sorted({record[3:] for record in records if record[:2] != "??" or counts_as_code(record[3:])})
 
@@ -119,7 +126,10 @@ def _is_input(path: Path, dataset: str | None, prompt: str | None) -> bool:
 
 
 def _blob_id(path: Path) -> str:
-    """Return the id that git gives this content, so that committing a file does not change the digest."""
+    """Return git's hash of the content of the file at `path`.
+
+    Using the same hash as git means that committing a file does not change the digest of the code.
+    """
     try:
         content = os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes()
     except OSError:

@@ -34,7 +34,10 @@ class Repository:
             raise CheckreinError(f"Revisions need a git repository. Run this from inside yours. {error}") from error
 
     def commit_of(self, revision: str) -> str:
-        """Return the id of the commit that `revision` names. A branch may also be one that only `origin` has."""
+        """Return the id of the commit that `revision` names, such as a branch or a tag.
+
+        If there is no local branch of that name, `origin/<revision>` is tried. `WORKING_TREE` is returned unchanged.
+        """
         if revision == WORKING_TREE:
             return revision
         for name in () if revision.startswith("-") else (revision, f"origin/{revision}"):

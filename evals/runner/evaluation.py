@@ -91,17 +91,18 @@ def evaluate(
         repeats: The number of trials per case.
         setup: A function of the case that returns or yields the trial's `deps`. As a generator or context manager, it
             surrounds one trial and its scoring.
-        allow: The names of the tools that write and that may really run.
+        allow: The names of the write tools (tools that change something) that trials may really run.
         stand_ins: Functions that replace tools, by tool name.
         name: The run's name, or one name per version. Defaults to the version's label or the target's name.
         mapping: The column or dotted path that fills each field of a case, such as `{"input": "question"}`.
         concurrency: The most trials that run at once.
         rpm: The most model calls per minute, including the scorers' calls.
         timeout: The most seconds for one trial. A trial that takes longer fails.
-        max_cost: The most dollars that this call may spend. Trials that do not fit are left missing.
+        max_cost: A spending cap for this call, in dollars. Trials that are expected to exceed it do not run, and keep
+            the outcome "missing". An unusually expensive trial can still exceed it.
         stop_on_harm: Stop a version once it is clearly worse than `baseline`, or than the first version.
         until_decided: Stop each version once it is clearly better or worse than the baseline. Give a `StoppingRule` to
-            wait for a margin or a gate. Later comparisons allow for the stop.
+            wait for a margin or a gate. Later comparisons correct their statistics for the early stop.
         baseline: An earlier run for `stop_on_harm` or `until_decided` to compare with.
         resume: Run only the trials that an earlier call with the same arguments left missing.
         reuse: Take the first version's trials from earlier runs that had the same case, version, code and settings.
@@ -209,8 +210,8 @@ def _as_list(given: Any) -> list[Any]:
 def _run_session(session: EvalSession) -> None:
     """Run the session's trials, and store the final state of its runs.
 
-    If a `CheckreinError` shows that the results are useless, because no trial ran or the target ignored the version
-    under test, the runs are deleted instead. That never happens when a run is being resumed.
+    The runs are deleted instead if a `CheckreinError` leaves them useless, either because no trial ran or because the
+    target ignored the version under test. Nothing is deleted if any of the runs was resumed.
     """
     runs, discard = session.runs, False
     try:

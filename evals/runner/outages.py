@@ -39,9 +39,10 @@ def outage_in(trace: Trace, *, at_any_step: bool) -> str | None:
 
 
 def configuration_error(error: BaseException) -> CheckreinError | None:
-    """Return a `CheckreinError` to stop the evaluation with, if `error` shows a configuration mistake, or else None.
+    """Return a `CheckreinError` that should stop the evaluation, if `error` was caused by a configuration mistake.
 
-    Such a mistake, like a missing API key, would make every trial of every version fail.
+    Such a mistake, like a missing API key, would make every trial of every version fail. Return None for any other
+    error.
     """
     for cause in _with_causes(error):
         if isinstance(cause, CheckreinError):

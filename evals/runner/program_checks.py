@@ -23,7 +23,11 @@ def announce_tools(program: ProgramTarget, stand_ins: Collection[str]) -> None:
 
 
 def check_version(program: ProgramTarget, prompt: Prompt | None, has_overrides: bool, cases: Sequence[Case]) -> None:
-    """Raise `CheckreinError` if --model or --param cannot reach the program, or a case lacks a variable of `prompt`."""
+    """Raise `CheckreinError` if `program`, a command or an HTTP target, cannot run the version under test.
+
+    An HTTP target cannot if `has_overrides` is true, which means that `--model` or `--param` was given. No program can
+    if one of `cases` lacks a variable that `prompt` needs.
+    """
     if has_overrides and not isinstance(program, CommandTarget):
         raise CheckreinError(
             "--model and --param cannot reach the model calls of an HTTP target. Put them in a prompt version, whose "

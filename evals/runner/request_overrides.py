@@ -15,7 +15,10 @@ from ...versions import ModelOverrides
 
 
 class UntestedError(CheckreinError):
-    """The prompt, model or parameters under test did not reach the target's calls, so the results say nothing."""
+    """Raised when the target did not use the prompt, model or parameters under test.
+
+    The trials' results then say nothing about that version.
+    """
 
 
 @dataclass
@@ -29,7 +32,9 @@ _trials: dict[int, _OverriddenTrial] = {}  # by the id of the list that collects
 
 @contextmanager
 def overriding(overrides: ModelOverrides, observation: Observation) -> Iterator[None]:
-    """Apply the overrides to the calls of the tasks that `observation` collects.
+    """Within the `with` block, change the model and parameters of one trial's model calls as `overrides` says.
+
+    The trial's calls are those made by the tasks whose spans `observation` collects.
 
     Raises:
         UntestedError: At the end of the block, if a call could not be changed as asked. That call was not sent.
@@ -46,7 +51,14 @@ def overriding(overrides: ModelOverrides, observation: Observation) -> Iterator[
 
 
 def _handle(call: HttpCall) -> HttpReply | Forward | None:
-    """Find the trial from the call's own context, since a thread may get the handler of any running trial."""
+    """Apply the `--model` and `--param` of the trial that made the HTTP request `call`.
+
+    Return a `Forward` with the changed request, or None to send the request unchanged. If the overrides cannot be
+    applied, return an error reply, so that the request is not sent.
+
+    The trial is looked up from the call's own context. A handler bound to one trial would not do, because a thread may
+    get the handler that any running trial installed.
+    """
     task, observation = active_task(), current_observation()
     trial = _trials.get(id(task.collected if task else observation and observation.spans))
     if trial is None:

@@ -44,8 +44,8 @@ def score_run(
         run: A `Run`, a run's name, or the path of a saved run. A file is updated in place.
         scorers: One scorer or several, in any form that `evaluate` takes.
         concurrency: The most trials that are scored at once.
-        max_cost: The most dollars that this call may spend. If the cap stops it, the next call with the same scorers
-            scores only the remaining trials.
+        max_cost: A spending cap for this call, in dollars, which an unusually expensive trial can exceed. If the cap
+            stops this call, the next call with the same scorers scores only the remaining trials.
 
     Returns:
         The run with its new scores.
@@ -123,10 +123,10 @@ def _check_nothing_is_erased(run: str, scores: list[str], old: list[Trial], new_
 
 
 def _check_traces(file: Path, scorers: list[Scorer], trials: list[Trial]) -> None:
-    """Raise `CheckreinError` if a scorer reads traces, but those of the run saved in `file` are not in this workspace.
+    """Raise `CheckreinError` if a scorer needs the trials' traces, and this workspace does not have them.
 
-    Scoring without them would be unfair: a judge might see the steps of one run, but only the answers of the run that
-    it is compared with.
+    `trials` come from the run saved in `file`, which holds no traces. Scoring without the traces would be unfair: a
+    judge might see the steps of one run, but only the answers of the run that it is compared with.
     """
     reader = next((scorer for scorer in scorers if "trace" in scorer.takes), None)
     trace_id = next(filter(None, (trial.trace_id for trial in trials)), None)
@@ -138,16 +138,21 @@ def _check_traces(file: Path, scorers: list[Scorer], trials: list[Trial]) -> Non
 
 
 def _with_missing_scores(scores: list[str], trials: list[Trial]) -> list[Trial]:
-    """Set each score that a trial did not get to None, so that no value from an earlier scorer remains."""
+    """Return copies of the rescored `trials`, in which each of `scores` that a trial did not get is set to None.
+
+    When a copy is merged into the stored trial, the None overwrites the value that an earlier scorer gave.
+    """
     return [dataclasses.replace(trial, scores=dict.fromkeys(scores) | trial.scores) for trial in trials]
 
 
 def _without_failures(alike: list[Scorer], old: list[Trial], new_trials: list[Trial]) -> list[Trial]:
-    """Return `new_trials` with scorer failures removed, so that a failure does not overwrite an earlier score.
+    """Keep a scorer's failure during rescoring from overwriting the score that it gave earlier.
 
-    A failure is removed only if the same trial in `old` has a score from that scorer. Merging the result into `old`
-    then keeps that score. This applies only to the scorers in `alike`, which are unchanged since they gave the earlier
-    scores. A trial skipped because of the spending cap is treated as a failure too.
+    `old` has the trials before rescoring, and `new_trials` has the same trials after it. Return copies of `new_trials`
+    without the entries of failed scorers, wherever the old trial has a score to keep. A trial that was skipped because
+    of the spending cap is treated as a failure too.
+
+    This applies only to the scorers in `alike`, which are unchanged since they gave the earlier scores.
     """
     kept_counts: Counter[str] = Counter()
 
@@ -165,8 +170,10 @@ def _without_failures(alike: list[Scorer], old: list[Trial], new_trials: list[Tr
 
 
 def _updated(info: RunInfo, new: RunInfo) -> RunInfo:
-    """Return `info` updated with the score names, ranges and scorer settings in `new`, which describes the
-    rescoring.
+    """Return a run's `info` as it should be after rescoring.
+
+    `new` has the score names, ranges and settings of the scorers that were just applied. These are added to those in
+    `info`, and replace any of the same name.
     """
     settings = new.scorer_settings
     changed = [name for name, setting in info.scorer_settings.items() if settings.get(name, setting) != setting]

@@ -1,7 +1,9 @@
-"""Taking the baseline's trials from earlier runs, for `--reuse`, and saying what that would save.
+"""`--reuse`: copying the baseline's trials from earlier runs instead of running them again.
 
-A reused trial is a copy that keeps the original's trace. Its cost therefore stays with the run that paid for it, and
-pruning the trace removes the text of the copy too.
+Without the option, this module only prints how much it would save.
+
+A reused trial is a copy that refers to the original trial's trace. Its cost therefore stays with the run that paid for
+it, and pruning the trace removes the text of the copy too.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -53,10 +55,11 @@ def record_reuse_key(
     allow: Iterable[str],
     stand_ins: Mapping[str, object],
 ) -> None:
-    """Store the run's `reuse_key`: a digest of the settings that can change its answers.
+    """Store the run's `reuse_key`, a digest of the settings that can change its answers.
 
-    The code's files are not in the key, because `RunInfo.code` covers them. A run that is resumed with other settings
-    mixes trials of both, so its key is removed and it is never reused.
+    A later evaluation may reuse this run's trials only if it has the same key. The code's files are not in the key,
+    because `RunInfo.code` covers them. If a run is resumed with different settings, it mixes trials of the old and the
+    new settings, so its key is removed and it is never reused.
     """
     tested = run.bound.prompt and run.bound.prompt.name
     labels = [
@@ -119,10 +122,10 @@ def _asserts_latency(trial: Trial) -> bool:
 
 
 def _identity(code: object) -> object:
-    """Return a fingerprint of a target, setup or stand-in, for the reuse key.
+    """Return a fingerprint of `code`, which is a target, a setup or a stand-in, to include in the run's `reuse_key`.
 
-    For an agent or a function, the digest of the source files is not enough, because the same files can build several
-    different ones.
+    The run also records a digest of its source files. That digest is not enough, because the same files can build
+    several different agents or functions.
     """
     if isinstance(code, Agent):
         agents: list[Any] = [code, *code.agents_within()]
@@ -132,7 +135,7 @@ def _identity(code: object) -> object:
 
 
 def _refusal(runner: TrialRunner) -> str | None:
-    """Say why no trial of this target and these scorers may ever be reused, or return None."""
+    """Return the reason why the runner's target or scorers rule out reusing trials, or None if they allow it."""
     if runner.target.program and runner.target.program.kind == "http":
         return "checkrein cannot tell whether the code behind an HTTP address has changed."
     if any(scorer.is_built_in and scorer.name == "max_latency" for scorer in runner.scorers):
@@ -190,7 +193,8 @@ def _copy(trial: Trial, source: RunInfo, planned: Trial, scores: Sequence[str]) 
 def _store(run: OpenRun, found: Mapping[tuple[str, int], Trial], source: RunInfo) -> None:
     """Store the reused trials `found` in `run`.
 
-    Also copy what the run `source` recorded while they ran, such as each score's range and scorer.
+    `source` describes the earlier run that they came from. Some of its records are copied to `run` too: each score's
+    range and scorer, and the models and parameters that its calls used.
     """
     trials = [replace(trial, cost_usd=None, cost_notes=[]) for trial in found.values()]  # the trace gives the cost
     for start in range(0, len(trials), TRIALS_PER_WRITE):

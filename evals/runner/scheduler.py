@@ -113,7 +113,10 @@ class JobLimits:
 
     @property
     def _has_seen_a_cost(self) -> bool:
-        """Whether a job's cost can be estimated yet: one job has cost something, or enough have finished for free."""
+        """Whether the cost of the next job can be estimated.
+
+        It can once a job has cost something, or once `JOBS_TO_SEE_A_CALL` jobs have finished at no cost.
+        """
         return self._max_job_usd > 0 or self._finished >= JOBS_TO_SEE_A_CALL
 
     def _check_cost_is_known(self, usage: JobUsage) -> None:

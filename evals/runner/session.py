@@ -164,9 +164,11 @@ class EvalSession:
         return self.runs if self.baseline else self.runs[1:]
 
     def _check_attempt(self, run: OpenRun, attempt: Attempt) -> None:
-        """Run the checks that follow each trial: that the target uses the version under test, and `--stop-on-harm`.
+        """Run the checks that follow each finished trial of `run`.
 
-        Also print a warning the first time that a trial fails, a trial is missing, or each scorer fails.
+        Raise `UntestedError` if the target turns out to ignore the version under test. With `--stop-on-harm`, stop any
+        candidate that is now clearly worse. Also print a warning for the first failed trial, for the first trial with
+        the outcome "missing", and for each scorer's first failure.
         """
         trial = attempt.trial
         if attempt.asked:
@@ -210,9 +212,12 @@ class EvalSession:
             )
 
     def _check_overrides(self, run: OpenRun, after: int, is_final: bool) -> None:
-        """Raise `UntestedError` if `--model` or `--param` has reached none of a function's requests.
+        """Raise `UntestedError` if `--model` or `--param` has been applied to none of the target's model requests.
 
-        An agent may call a model only in rare cases, so an `OLD` that is missing is only noted until the run is whole.
+        Nothing is checked until `after` trials have completed.
+
+        With `--model OLD=NEW`, the target may have called other models but not `OLD`. It might call `OLD` only in rare
+        cases, so this gives only a warning, unless `is_final` says that all the run's trials have ended.
         """
         overrides = run.bound.overrides
         if run.bound.prompt and not overrides.has_pairs:

@@ -1,6 +1,8 @@
-"""The simulated user: a model that talks to the target until a case's goal is met, it gives up, or the turns run out.
+"""The simulated user: a model that plays the user in a conversation with the target.
 
-It replies in plain text, with a marker to end the conversation, so that a model with no structured output can play it.
+The conversation ends when the case's goal is met, when the simulated user gives up, or at the limit of turns. The model
+replies in plain text, and ends the conversation with a marker such as `[GOAL MET]`. So it does not have to support
+structured output.
 """
 
 import asyncio
@@ -91,8 +93,9 @@ class SimulatedUser:
 class SimulatedConversation:
     """The simulated user's side of the conversation in one trial.
 
-    Create it before entering the trial's context. The simulated user's model calls run in the context of its creation,
-    so the prompt, model and parameters under test do not apply to them.
+    Create this object before entering `TrialRunner.trial_context`. It copies the context variables when it is created,
+    and makes its model calls with that copy. The prompt, model and parameters under test therefore do not apply to
+    those calls.
     """
 
     def __init__(self, user: SimulatedUser, case: Case, run: str | None, number: int) -> None:
@@ -178,7 +181,7 @@ class SimulatedConversation:
 
     @contextmanager
     def _paused(self, limit: asyncio.Timeout) -> Iterator[None]:
-        """Keep the block's time out of the trial's latency, and out of its time limit."""
+        """Pause the trial's time limit, `limit`, during the `with` block, and leave that time out of its latency."""
         began, deadline = time.perf_counter(), limit.when()
         limit.reschedule(None)
         try:

@@ -1,4 +1,7 @@
-"""The target under test, which is an `Agent` or any function of a case's input, and the versions that it runs as."""
+"""Loading the target under test, and setting it up to run with a given prompt, model and parameters.
+
+The target is an `Agent`, a program, or any function that takes a case's input.
+"""
 
 import copy
 import dataclasses
@@ -73,13 +76,21 @@ class VersionSpec:
         return "+".join(self.parts)
 
     def applied_to(self, prompt: Prompt) -> Prompt:
-        """Return the prompt with this version's model and parameters. `OLD=NEW` applies to requests instead."""
+        """Return a copy of `prompt` with this version's model and parameters.
+
+        If the model is given as `OLD=NEW`, return `prompt` unchanged. That form is applied to the target's HTTP
+        requests instead.
+        """
         if self.overrides().has_pairs:
             return prompt
         return dataclasses.replace(prompt, model=self.model_name or prompt.model, params=prompt.params | self.params)
 
     def overrides(self) -> ModelOverrides:
-        """Return what to change in a function's requests. A `Model` object has an address of its own, so it cannot."""
+        """Return the changes of model and parameters to apply to the target's HTTP requests, if it is not an `Agent`.
+
+        The model is included only if it was given by name. A `Model` object has its own client and address, so it
+        cannot be put into another client's request.
+        """
         overrides = ModelOverrides(self.model if isinstance(self.model, str) else None, self.params)
         if self.prompt and self.prompt.model:
             overrides.restrict_to(self.prompt.model)
@@ -106,7 +117,7 @@ def distinct_labels(versions: Sequence[VersionSpec]) -> list[str]:
 
 
 class NotCompletedError(Exception):
-    """An agent's task failed or stopped at a limit."""
+    """Raised when an agent returns a `Result` whose status is not "completed", as after a failure or at a limit."""
 
     def __init__(self, result: Result) -> None:
         super().__init__(result.reason or f"The task was {result.status}.")
@@ -171,9 +182,9 @@ class BoundTarget:
     def _with_arguments(self, input: Any, optional: dict[str, Any]) -> Callable[[], Any]:
         """Return a callable with no parameters that calls the target with `input` and the keyword arguments `optional`.
 
-        If the case was made from a trace, `input` may be a dict of the function's arguments by name. These are then
-        passed as keyword arguments. Where `optional` has the same name, its value wins unless it is empty. Its
-        `conversation` always wins.
+        If the case was made from a trace, `input` may be a dict of the function's arguments by name. Its items are then
+        passed as keyword arguments. If a name is in both dicts, the value in `optional` is used unless that value is
+        empty. For `conversation`, the value in `optional` is always used.
         """
         with suppress(ValueError):  # some built-in functions have no signature
             named = {} if self.is_agent else named_arguments(self.function, input)
@@ -219,7 +230,10 @@ class Target:
         return dataclasses.replace(code, packages={}) if self.program else code
 
     def named_file(self) -> Path | None:
-        """Return the file that the target's name or command points to, which git may not track."""
+        """Return the path of the file that defines the target, judging by its `file.py:name`, `module:name` or command.
+
+        Return None if there is no such file. The file is not necessarily tracked by git.
+        """
         if self.program:
             return self.program.source if isinstance(self.program, CommandTarget) else None
         location = self.spec.rpartition(":")[0]
@@ -271,7 +285,11 @@ class Target:
         return bound
 
     def without_pairs(self, version: VersionSpec) -> VersionSpec:
-        """Return the version with `NEW` for `OLD=NEW` if the target is an Agent, whose model is known in advance."""
+        """Simplify a model given as `OLD=NEW` to just `NEW`, if the target is an `Agent`, and return the version.
+
+        The `OLD=NEW` form is for a function, whose models are known only when it calls them. An agent's model is known
+        in advance, so raise `CheckreinError` if it is not `OLD`. Any other version is returned unchanged.
+        """
         agent = self.target
         if not (isinstance(agent, Agent) and isinstance(version.model, str) and version.overrides().has_pairs):
             return version
@@ -285,7 +303,7 @@ class Target:
         return dataclasses.replace(version, model=new)
 
     def check_models(self, versions: Sequence[VersionSpec]) -> None:
-        """Raise `CheckreinError` if the versions' prompts name different models, but the agent would ignore them.
+        """Raise `CheckreinError` if the versions' prompts name different models, which the agent would ignore.
 
         That happens when the agent was created with `Agent(model=...)`, which overrides a prompt's model.
         """

@@ -157,7 +157,11 @@ class TrialRunner:
 
     @contextmanager
     def trial_context(self, job: TrialJob) -> Iterator[tuple[Observation, UnderTest | None]]:
-        """Apply the trial's version and tool rules within the block, and collect the spans of the block's tasks."""
+        """Within the `with` block, apply the version under test and the evaluation's rules on which tools may run.
+
+        Yield `(observation, test)`. `observation` collects the spans of the tasks that run in the block. `test` records
+        whether the target fetched the prompt under test, and is None if there is no such prompt.
+        """
         target = job.target
         with (
             observe("eval", job.run, job.case.id, job.number) as observation,
@@ -173,7 +177,10 @@ class TrialRunner:
             raise mode.refusals[0]
 
     async def _deps_to_score(self, deps: Any) -> Any:
-        """Return what the scorers get as `deps`. A runner whose setups run in another process overrides this."""
+        """Return the value to pass to the scorers as `deps`, which here is `deps` itself.
+
+        `IsolatedRunner` overrides this, because it has to fetch the value from another process.
+        """
         return deps
 
     async def _run(self, job: TrialJob, deps: Any) -> Attempt:

@@ -45,8 +45,9 @@ class OpenRun:
     is_new: bool = True
 
     def lacks(self, case: str, number: int) -> bool:
-        """Return whether repeat `number` of `case` still has to run, because it has no result or its outcome is
-        "missing".
+        """Return whether repeat `number` of `case` still has to run.
+
+        It does if the run has no such trial, or if the trial's outcome is "missing".
         """
         return (case, number) not in self.trials or self.trials[case, number].outcome == "missing"
 
@@ -133,7 +134,8 @@ def open_runs(
 def close_runs(runs: Sequence[OpenRun], scorers: Sequence[Scorer]) -> None:
     """Finish `runs` by storing their final list of score names, and giving failed trials the worst value of each score.
 
-    Neither is known until all trials have ended, because a scorer may return several scores, or have no declared range.
+    This must wait until all trials have ended. A scorer may return a dict of scores with any names, and the worst value
+    of a score with no declared range depends on the values that were seen.
     """
     everything = [trial for run in runs for trial in run.trials.values()]
     for run in runs:
@@ -181,11 +183,11 @@ def _check_same_code(earlier: RunInfo, wanted: RunInfo) -> None:
 def _earlier_run(stored: list[RunInfo], name: str | None, wanted: RunInfo, resume: bool) -> RunInfo | None:
     """Return the run in `stored` to resume, or None if a new run should be created.
 
-    With a `name`, that is the run of that name. Raise `CheckreinError` if it exists but `resume` is false. Also raise
-    if its target, version, dataset or scorers differ from those of `wanted`.
+    If `name` is given, return the run of that name, if there is one. Raise `CheckreinError` if that run exists but
+    `resume` is false, or if its target, version, dataset or scorers differ from those of `wanted`.
 
-    Without a `name`, it is the latest run that matches `wanted` in those respects, preferably one with the same code.
-    That run is returned only if `resume` is true.
+    If `name` is None and `resume` is true, return the latest run with the same target, version, dataset and scorers as
+    `wanted`. A run that also had the same code is preferred.
     """
     if name is None:
         alike = [run for run in stored if resume and run.fingerprint == wanted.fingerprint]

@@ -1,9 +1,9 @@
 """Stopping an evaluation once its verdicts or gates are settled, for `--until-decided`.
 
-The confidence intervals of a stopped run are valid for the first n cases of the shuffled order, whatever n is. They are
-not valid for the cases that happen to finish first, because slow cases often fail. So when a result looks settled, no
-new case starts, every case that has begun is finished, and the rule is checked again. If it is not settled then, the
-run goes on.
+The cases run in a shuffled order. The confidence intervals of a stopped run are valid only if it has results for
+exactly the first n cases of that order, for any n. Using the cases that happen to finish first would bias the result,
+because slow cases often fail. So when a result looks settled, no new case starts, every case that has begun is
+finished, and the rule is checked again. If the result is no longer settled, the run goes on.
 """
 
 from collections import defaultdict
@@ -33,7 +33,11 @@ SUGGESTION = (
 def stopping_rule(
     given: bool | StoppingRule, scorers: Sequence[Scorer], has_baseline: bool, stop_on_harm: bool
 ) -> StoppingRule | None:
-    """Return the rule that `evaluate(until_decided=given)` means. Raise `CheckreinError` if it cannot apply."""
+    """Convert `given`, the `until_decided` argument of `evaluate`, to a `StoppingRule`, or to None if it is false.
+
+    Raise `CheckreinError` if the rule cannot be used in this evaluation, for example because there is nothing to
+    compare with.
+    """
     if not given:
         return None
     rule = given if isinstance(given, StoppingRule) else StoppingRule()
@@ -59,9 +63,10 @@ class _CandidateProgress:
 
 
 class DecisionMonitor:
-    """Follows the trials of one evaluation, and says which of them still have to run.
+    """Applies `--until-decided` to one evaluation: it records finished trials, and says which still have to run.
 
-    `earlier` is a finished run to compare with. Without it, the first of several `runs` is the baseline.
+    `earlier` is a finished run to use as the baseline. If it is None and there are several `runs`, the first of them is
+    the baseline.
     """
 
     def __init__(
@@ -165,7 +170,10 @@ class DecisionMonitor:
                 each.looks_settled = each.test.should_stop()
 
     def _new_test(self, run: OpenRun) -> StoppingTest | None:
-        """Return the test for `run`, or None while the name of the primary score is unknown."""
+        """Create the `StoppingTest` that decides when `run` may stop.
+
+        Return None if the name of the primary score is not known yet, because no trial has been scored.
+        """
         earlier = self._earlier
         if not (self._example or (earlier and self._scorers[0].name in earlier.info.scores)):
             return None
@@ -179,7 +187,10 @@ class DecisionMonitor:
         return test
 
     def _scored(self, run: OpenRun, case: str) -> list[Trial]:
-        """Return the trials of one case, with the scores that failed trials get when the run is closed."""
+        """Return the trials of `case` in `run`, with each failed trial given the worst value of every score.
+
+        `close_runs` does the same when the run ends, so the stopping test sees the scores that will be stored.
+        """
         trials = list(self._trials[run.info.name, case].values())
         if all(trial.outcome != "failed" for trial in trials):
             return trials
@@ -193,7 +204,7 @@ class DecisionMonitor:
 
 
 def _priced(attempt: Attempt) -> Trial:
-    """Return the trial with the cost that it will have when its run is loaded."""
+    """Return the attempt's trial with its cost filled in from its trace, as `load_run` would compute it later."""
     if (trace := attempt.trace) is None:
         return attempt.trial
     applies: dict[CostNote, bool] = {"unpriced": bool(trace.unpriced_calls), "inexact": bool(trace.inexact_calls)}

@@ -79,9 +79,10 @@ class Run(Reported):
 
     @cached_property
     def sampling(self) -> Sampling:
-        """Whether the run "stopped" early, could have but is "complete", or had a "fixed" number of cases.
+        """How the number of cases in the run was decided, which selects the method for its confidence intervals.
 
-        This selects the method for every confidence interval.
+        It is "fixed" for a run without `until_decided`. With `until_decided`, it is "stopped" if the run ended early,
+        and "complete" if every case ran.
         """
         if not self.info.until_decided:
             return "fixed"

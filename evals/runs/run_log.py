@@ -112,9 +112,10 @@ def _redacted(trial: Trial, privacy: PrivacyFilter) -> Trial:
 
 
 def success_threshold(run: str | None) -> ScoreBound | None:
-    """Return the condition for a successful task in a run: its primary score has the best possible value.
+    """Return the condition that a task of the run named `run` must meet to count as a success.
 
-    Return None if there is no such run, or it has no scores.
+    The condition is that the task's primary score has the highest possible value. Return None if there is no such run,
+    or if the run has no scores.
     """
     info = next((listing.info for listing in use(RunLog).runs() if listing.info.name == run), None) if run else None
     if info is None or not info.scores:

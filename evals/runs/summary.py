@@ -69,8 +69,8 @@ def summarize_score(
 def score_limits(values: Iterable[float], declared: tuple[float, float] | None) -> tuple[float, float] | None:
     """Return a score's `(lowest, highest)` possible values, or None if they are unknown.
 
-    The `declared` range is used if there is one. Without it, a score whose `values` are all 0 or 1 has the range (0,
-    1).
+    The `declared` range is used if there is one. Otherwise, if all the `values` are 0 or 1, the range is taken to be 0
+    to 1.
     """
     return declared or ((0, 1) if set(values) <= {0, 1} else None)
 
@@ -91,7 +91,11 @@ def summarize_cost(trials: list[Trial]) -> CostSummary:
 def mean_interval(
     means: list[float], limits: tuple[float, float] | None, sampling: Sampling, pass_fail: bool = False
 ) -> tuple[float | None, float | None]:
-    """Return the 95% interval for the mean of the cases' `means`, within the score's limits."""
+    """Return the 95% confidence interval `(low, high)` of a run's mean score. `means` has each case's mean score.
+
+    The interval stays within `limits`, the score's range, if that is known. Return `(None, None)` if the data gives no
+    interval.
+    """
     alpha = ALPHA if sampling == "fixed" else ALPHA * SHARE_OF_ERROR
     if sampling == "stopped" and limits:
         found = betting_mean(means, limits, alpha)

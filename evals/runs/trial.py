@@ -85,9 +85,9 @@ class Trial:
 
 @dataclass(frozen=True)
 class RunSpec:
-    """What is needed to run more trials like those of a run.
+    """How a run was made: its prompt, model, target, scorers and setup. `blame` uses this to run more trials like it.
 
-    Code is named as `module:attribute`, or as "" if it cannot be imported by name.
+    Each function or agent is stored as a reference such as `module:name`, or as "" if it cannot be imported by name.
     """
 
     prompt: Prompt | None
@@ -149,7 +149,10 @@ class RunCode:
         return ", ".join(f"{name} {version}" for name, version in self.packages.items())
 
     def package_changes(self, later: "RunCode") -> list[str]:
-        """Describe each package that both runs had in different versions, as in "openai 1.2 to 1.3"."""
+        """List the packages whose version differs between this code and `later`, as texts like "openai 1.2 to 1.3".
+
+        A package that only one of the two has is left out.
+        """
         versions = ((name, old, later.packages.get(name, old)) for name, old in self.packages.items())
         return [f"{name} {old} to {new}" for name, old, new in versions if old != new]
 

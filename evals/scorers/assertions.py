@@ -1,7 +1,8 @@
-"""The scorer `assertions`, which passes a trial if its case's own assertions hold.
+"""The scorer `assertions`, which passes a trial if all the assertions of its case hold.
 
-Each kind means what it means in promptfoo. That differs in details from the scorer of the same name: for example, the
-assertion `contains` respects case, and `equals` keeps whitespace. `evals.datasets.assertions` validates them.
+Each kind of assertion has the same meaning as in promptfoo. It may therefore differ in details from a similar built-in
+scorer. For example, the assertion `contains` is case-sensitive, and `equals` does not strip whitespace.
+`evals.datasets.assertions` validates the assertions.
 """
 
 import functools
@@ -74,10 +75,12 @@ def is_assertions(scorer: Scorer) -> bool:
 
 
 def checked_against(scorers: Sequence[Scorer], cases: Sequence[Case]) -> list[Scorer]:
-    """Check that the assertions of `cases` can be applied, and return the scorers to use.
+    """Check that the assertions of `cases` can be applied, and return `scorers` ready for those cases.
 
-    An unusable schema or judge raises `CheckreinError` here, before any trial is paid for. In the result, the `setting`
-    of the scorer `assertions` names the judge models that the cases use. Other scorers are unchanged.
+    An unusable schema or judge raises `CheckreinError` here, before any trial is paid for.
+
+    Only the scorer named `assertions` is changed in the result. Its `setting` is set to the judge models that the
+    assertions use, so that runs with different judges are not compared.
     """
     if not any(map(is_assertions, scorers)):
         return list(scorers)

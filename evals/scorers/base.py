@@ -1,4 +1,7 @@
-"""`Scorer`: a function that scores one trial, and names the data that it needs as its parameters."""
+"""`Scorer`: a function that scores one trial.
+
+The names of the function's parameters, such as `output` and `expected`, say which data it receives.
+"""
 
 import functools
 import inspect

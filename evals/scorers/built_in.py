@@ -1,6 +1,6 @@
-"""The built-in scorers, of an answer's text, of its JSON, and of its trace.
+"""The built-in scorers, which check an answer's text, its JSON, or the trial's trace.
 
-Each is a factory function that is listed in `BUILT_IN`, at the end of this file.
+Each is created by a factory function that is listed in `BUILT_IN`, at the end of this file.
 """
 
 import json
@@ -152,7 +152,10 @@ def json_schema(file: str | None = None) -> Scorer:
 
 
 def json_match(mode: str = "equal") -> Scorer:
-    """Pass an answer whose JSON equals the expected value. In `subset` mode, its objects may have extra keys."""
+    """Return a scorer that passes an answer if it is JSON that equals the expected value.
+
+    If `mode` is "subset", objects in the answer may have extra keys.
+    """
     if mode not in ("equal", "subset"):
         raise CheckreinError(f"json_match={mode} is not known. Write json_match, or json_match=subset.")
 
@@ -202,12 +205,12 @@ class ExpectedCall:
 
 
 def completed() -> Scorer:
-    """Pass every trial that completed."""
+    """Return a scorer that passes every trial whose outcome is "completed", whatever its answer."""
     return Scorer("completed", lambda: True, PASS_FAIL)  # a failed trial gets the worst score, with no call
 
 
 def goal_met() -> Scorer:
-    """Pass a trial whose simulated user said that its goal was met."""
+    """Return a scorer that passes a trial if the simulated user said that the case's goal was met."""
     reasons = {"gave_up": "the user gave up", "turn_limit": "the turns ran out", None: "The case has no goal."}
 
     def met(trial: Trial) -> tuple[bool | None, str | None]:
@@ -217,9 +220,10 @@ def goal_met() -> Scorer:
 
 
 def tool_calls(order: str = "any") -> Scorer:
-    """Pass a trial that made the expected tool calls.
+    """Return a scorer that passes a trial if it made the tool calls that its case expects.
 
-    `order` is "any", "ordered" (in order, with other calls allowed between them) or "exact" (in order, with no others).
+    `order` is "any" (in any order, with other calls allowed), "ordered" (in order, with other calls allowed) or "exact"
+    (in order, with no other calls).
     """
     if order not in ("any", "ordered", "exact"):
         raise CheckreinError(f"tool_calls={order} is not known. Write tool_calls, or add =ordered or =exact.")
@@ -242,7 +246,7 @@ def tool_calls(order: str = "any") -> Scorer:
 
 
 def max_steps(limit: str = "") -> Scorer:
-    """Pass a trial with at most `limit` model and tool calls."""
+    """Return a scorer that passes a trial if its model calls and tool calls together number at most `limit`."""
     most = _parse_number("max_steps", limit, "6")
 
     def within(trace: Trace) -> tuple[bool | None, str]:
@@ -256,7 +260,10 @@ def max_steps(limit: str = "") -> Scorer:
 
 
 def max_cost(limit: str = "") -> Scorer:
-    """Pass a trial that cost at most `limit` dollars. Give no score if the cost is too uncertain to tell."""
+    """Return a scorer that passes a trial if it cost at most `limit` dollars.
+
+    The scorer gives no score if unpriced or inexact calls leave that uncertain.
+    """
     most = _parse_number("max_cost", limit.removeprefix("$"), "0.01")
 
     def within(trace: Trace) -> tuple[bool | None, str]:
@@ -269,7 +276,7 @@ def max_cost(limit: str = "") -> Scorer:
 
 
 def max_latency(limit: str = "") -> Scorer:
-    """Pass a trial that took at most `limit` seconds, not counting the time of a simulated user."""
+    """Return a scorer that passes a trial if it took at most `limit` seconds, not counting a simulated user's time."""
     seconds = _parse_number("max_latency", limit.removesuffix("s"), "2.5s")
 
     def within(trace: Trace, trial: Trial) -> tuple[bool, str]:

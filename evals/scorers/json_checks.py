@@ -27,7 +27,10 @@ def json_difference(given: Any, wanted: Any, *, more_keys: bool, path: str = "$"
 
 
 def schema_validator(schema: Any, draft: Any = None, formats: Any = None) -> Any:
-    """Return jsonschema's validator for a schema. `draft` applies if the schema names none."""
+    """Return a `jsonschema` validator for `schema`.
+
+    `draft` is the validator class to use if the schema has no `$schema` key. `formats` is an optional `FormatChecker`.
+    """
     from jsonschema import Draft202012Validator, validators
     from referencing import Registry
 

@@ -98,8 +98,8 @@ class JudgedAnswer:
     def with_conversation(self, trial: Trial) -> "JudgedAnswer":
         """Return a copy whose `steps` begin with the trial's conversation, so that the judge sees every turn.
 
-        Nothing is added if `steps` already holds the whole conversation. It may not, because `steps` comes from the
-        model calls, and a target may reword the user's messages or record no calls.
+        Nothing is added if `steps` already holds the whole conversation. Turns can be absent from `steps` because it is
+        built from the recorded model calls, and a target may reword the user's messages or record no calls.
         """
         said = [
             f"{role}: {text_of(turn[key])}"
@@ -115,8 +115,9 @@ class JudgedAnswer:
     def shown_for(self, rubric: Rubric | None, *, in_pair: bool = False) -> "JudgedAnswer":
         """Return a copy with only what the judge should see for `rubric`.
 
-        A rubric that grades documents sees only the retrieved documents. The agent's instructions are included only if
-        the rubric reads them, and never `in_pair`, where two answers are compared.
+        If the rubric grades retrieved documents, the judge sees only those documents. Otherwise it sees the answer and
+        its steps. It also sees the agent's instructions if the rubric asks for them, except when `in_pair` says that
+        two answers are being compared.
         """
         if rubric and rubric.grades_documents:
             return JudgedAnswer(self.documents or "")
@@ -199,7 +200,10 @@ class Judge:
         self.identity = f"{self.model.provider}:{self.model.name} {to_json(grading.params)}"
 
     def lacks_documents(self, answer: JudgedAnswer) -> bool:
-        """Return whether `answer` cannot be graded, because the rubric grades retrieved documents and they are unknown."""
+        """Return whether the rubric grades retrieved documents, but those of `answer` were not recorded.
+
+        The answer then cannot be graded.
+        """
         return self.rubric.grades_documents and answer.documents is None
 
     async def grade(

@@ -18,7 +18,7 @@ _MAX_LISTED = 5  # documents in a reason
 
 
 def recall(top: str | None = None) -> Scorer:
-    """Score the share of the expected documents that were retrieved.
+    """Return a scorer whose score is the share of the case's expected documents that the task retrieved.
 
     With `top`, only the first `top` results of each search count.
     """
@@ -26,12 +26,20 @@ def recall(top: str | None = None) -> Scorer:
 
 
 def mrr(top: str | None = None) -> Scorer:
-    """Score 1 divided by the rank of the first expected document. The mean over cases is the mean reciprocal rank."""
+    """Return a scorer whose score is 1 / rank of the highest-ranked expected document, or 0 if none was retrieved.
+
+    The mean of this score over the cases is the mean reciprocal rank (MRR). With `top`, only the first `top` results of
+    each search count.
+    """
     return _scorer("mrr", top, lambda ranks, *_: 1 / ranks[0] if ranks else 0.0)
 
 
 def ndcg(top: str | None = None) -> Scorer:
-    """Score the normalized discounted cumulative gain, which is 1 if the expected documents all come first."""
+    """Return a scorer whose score is the normalized discounted cumulative gain (NDCG) of the retrieved documents.
+
+    The score is 1 if the expected documents are ranked above all others, and falls as they are ranked lower. With
+    `top`, only the first `top` results of each search count.
+    """
     return _scorer("ndcg", top, _normalized_gain)
 
 
@@ -95,7 +103,7 @@ class ExpectedDocument:
 
     @property
     def needs(self) -> str:
-        """The fields that a retrieved document needs for `matches` to decide, as text such as "id or source"."""
+        """The fields that `matches` reads from a retrieved document, as text for a message, such as "id or source"."""
         return "id or source" if isinstance(self.given, str) else " or ".join(self.given)
 
     def matches(self, document: RetrievedDocument) -> bool | None:

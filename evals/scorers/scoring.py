@@ -79,8 +79,9 @@ def score_names(scorers: Sequence[Scorer], trials: Sequence[Trial]) -> list[str]
 
 
 def scored_by(info: RunInfo, scorers: Sequence[Scorer]) -> RunInfo:
-    """Return a copy of `info` whose score names, ranges, settings and code versions are replaced by those of
-    `scorers`.
+    """Return a copy of a run's `info` that records `scorers` as the run's scorers.
+
+    Their names, ranges, settings and code versions replace those that `info` had.
     """
     return dataclasses.replace(
         info,
@@ -96,9 +97,11 @@ def finalize_scores(
 ) -> tuple[RunInfo, list[Trial]]:
     """Return `(info, trials)`, updated with what is known only once all trials have been scored.
 
-    `info` gets the final list of score names, which are read from the trials in `among`. Each failed trial in `trials`
-    gets the worst value of every score. That is the bottom of the score's declared range. With no declared range it is
-    0, or the lowest value in `among` if that is lower.
+    `info` gets the final list of score names. Each failed trial in `trials` gets the worst value of every score, which
+    is the bottom of the score's declared range. For a score with no declared range, the worst value is 0, or the lowest
+    value seen if that is negative.
+
+    The score names and the lowest values are read from the trials in `among`, which may include other runs' trials.
     """
     names, by_name = score_names(scorers, among), _scorers_by_score(scorers)
 
@@ -118,9 +121,10 @@ def finalize_scores(
 
 
 def trace_scores(trial: Trial, scorers: Sequence[Scorer]) -> list[Score]:
-    """Return the trial's scores as `Score` records for its trace.
+    """Return the trial's scores as `Score` records to attach to its trace.
 
-    Their ids are deterministic, so rescoring replaces them.
+    A record's id depends only on the trace and the score's name. So when a trial is scored again, the new records
+    replace the old ones.
     """
     by_name = _scorers_by_score(scorers)
     return [

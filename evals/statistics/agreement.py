@@ -21,11 +21,13 @@ class Kappa:
 
 
 def kappa(counts: ArrayLike, weighted: bool = False) -> Kappa | None:
-    """Return Cohen's kappa for a square confusion matrix, or None if both raters always give one and the same label.
+    """Return Cohen's kappa, a measure of agreement between two raters, for the square confusion matrix `counts`.
 
-    With `weighted`, the labels are ordered and the weights are quadratic. The interval is a Bayesian bootstrap: it
-    comes from Dirichlet draws, with one pseudo-observation spread over all cells so that it has a width at perfect
-    agreement.
+    Return None if both raters gave the same single label to every item, because kappa is then undefined. With
+    `weighted`, the labels are treated as ordered, and a disagreement counts by the square of its distance.
+
+    The interval comes from a Bayesian bootstrap (Dirichlet draws). One imaginary observation is spread over all cells,
+    so that the interval does not shrink to a point when agreement is perfect.
     """
     table = np.asarray(counts, dtype=float)
     if table.diagonal().max() == table.sum():
@@ -45,17 +47,20 @@ def kappa(counts: ArrayLike, weighted: bool = False) -> Kappa | None:
 
 
 def position_p_value(first: int, second: int) -> float:
-    """Test for position bias with the two-sided sign test.
+    """Return the p-value of a two-sided sign test of whether a judge favours the answer shown first or second.
 
-    `first` and `second` count the pairs in which the answer shown first, or second, won in both orders.
+    Each pair of answers was judged in both orders. `first` is the number of pairs in which the answer shown first won
+    both times. `second` is the number in which the answer shown second won both times.
     """
     return min(1.0, 2 * float(special.bdtr(min(first, second), first + second, 0.5)))
 
 
 def length_slope(judge: ArrayLike, human: ArrayLike, log_length: ArrayLike) -> Estimate | None:
-    """Regress the judge's score on the human score and the log length, and return the coefficient of log length.
+    """Estimate how much an answer's length affects the judge's score, among answers with the same human score.
 
-    The standard error is heteroskedasticity-robust (HC3). Return None if the data cannot separate the two predictors.
+    The judge's score is regressed on the human score and the log of the length, and the result is the coefficient of
+    the log length. Its standard error is heteroskedasticity-robust (HC3). Return None if the data cannot separate the
+    effect of length from that of the human score.
     """
     scores = np.asarray(judge, dtype=float)
     design = np.column_stack([np.ones(scores.size), np.asarray(human), np.asarray(log_length)])
@@ -71,11 +76,13 @@ def length_slope(judge: ArrayLike, human: ArrayLike, log_length: ArrayLike) -> E
 
 
 def corrected_mean(human: ArrayLike, judge: ArrayLike, judge_only: ArrayLike, alpha: float = ALPHA) -> Estimate:
-    """Estimate the mean human score of all items, by prediction-powered inference with power tuning (PPI++).
+    """Estimate the mean score that people would give to all items, when they have scored only a random sample.
 
-    `human` and `judge` are the scores of two or more items that were drawn at random, and `judge_only` the judge's
-    scores of the rest. Scores lie in [0, 1], or are differences of such scores. One error of size 1 is added to the sum
-    of squared residuals, to allow for rare errors that a small sample missed.
+    `human` and `judge` are the people's and the judge's scores of that sample, which must have two or more items.
+    `judge_only` has the judge's scores of the other items. Scores lie in [0, 1], or are differences of such scores.
+
+    The method is prediction-powered inference with power tuning (PPI++). One error of size 1 is added to the sum of
+    squared residuals, to allow for rare errors that a small sample missed.
     """
     y, f, u = (np.asarray(values, dtype=float) for values in (human, judge, judge_only))
     n, spread = y.size, np.concatenate([f, u]).var(ddof=1)

@@ -19,10 +19,10 @@ Numbers = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Association:
-    """The result for one feature.
+    """The result of testing whether tasks with one feature have a bad outcome more often.
 
     Attributes:
-        p_value: The one-sided p-value. Where it is far above any level of interest, it is given as 1.
+        p_value: The one-sided p-value. It is simply given as 1 if `strength` is below 1.
         strength: The test's statistic in standard deviations. It orders features whose p-values are all near 0.
         units: The number of units that have the feature.
     """
@@ -60,7 +60,11 @@ class AssociationTest:
         return len(self._size)
 
     def test(self, tasks: ArrayLike) -> Association:
-        """Test whether the tasks with these distinct indices are bad more often than the others."""
+        """Test whether the tasks that have a feature have a bad outcome more often than the other tasks.
+
+        `tasks` holds the indices of the tasks with the feature, without repeats. They index the arrays that were passed
+        to the constructor.
+        """
         indices = np.asarray(tasks)
         units, place, count = np.unique(self._unit[indices], return_inverse=True, return_counts=True)
         share = count / self._size[units]
@@ -73,12 +77,15 @@ class AssociationTest:
         return Association(p_value, strength, len(units))
 
     def _between_units(self, units: NDArray[np.intp], share: Numbers) -> tuple[float, tuple[Numbers, ...]]:
-        """Compare units that have the feature more often with units that have it less often.
+        """Measure whether units (cases or users) that have the feature more often also have more bad outcomes.
+
+        `units` are the units that have the feature, and `share` is the share of each one's tasks that have it.
 
         Returns:
-            `(covariance, terms)`. The covariance is between a unit's `share` of tasks with the feature and its rate of
-            bad tasks. `terms` describes its distribution by chance, in the form that `_upper_tail` takes. It assumes
-            that each unit's rate is drawn from those of the units of similar size.
+            `(covariance, terms)`. The covariance is between a unit's `share` and its rate of bad tasks. `terms`
+            describes how the covariance would be distributed if the feature had no effect, in the form that
+            `_upper_tail` takes. For that, each unit's rate is assumed to be a random draw from the rates of the units
+            of similar size.
         """
         stratum, strata = self._stratum[units], len(self._stratum_size)
         mean_share = np.bincount(stratum, share, strata) / self._stratum_size
@@ -94,12 +101,16 @@ class AssociationTest:
     def _within_units(
         self, units: NDArray[np.intp], count: NDArray[np.intp], bad: Numbers
     ) -> tuple[float, tuple[Numbers, ...]]:
-        """Compare each unit's tasks that have the feature with the same unit's other tasks.
+        """Measure whether, within one unit (a case or a user), the tasks with the feature have more bad outcomes.
+
+        For each of `units`, `count` is the number of its tasks with the feature, and `bad` is how many of those were
+        bad.
 
         Returns:
-            `(covariance, terms)`. The covariance is between having the feature and being bad. `terms` describes its
-            distribution by chance, in the form that `_upper_tail` takes. It treats each unit as just one pair of tasks,
-            one with the feature and one without.
+            `(covariance, terms)`. The covariance is between having the feature and having a bad outcome. `terms`
+            describes how the covariance would be distributed if the feature had no effect, in the form that
+            `_upper_tail` takes. For that, each unit is treated as just one pair of tasks, one with the feature and one
+            without.
         """
         mixed = count < self._size[units]
         size, all_bad, count, bad = self._size[units][mixed], self._bad_count[units][mixed], count[mixed], bad[mixed]
@@ -114,10 +125,12 @@ class AssociationTest:
 
 
 def false_discovery_rates(p_values: Sequence[float], weights: Sequence[float]) -> list[float]:
-    """Return the q-value of each test, by the weighted method of Benjamini and Hochberg.
+    """Adjust `p_values` for multiple tests by the weighted Benjamini-Hochberg method, and return the q-values.
 
-    `weights` say how the error rate is shared among the tests. They must not depend on the outcome, and their sum must
-    be at most 1.
+    A test's q-value is the lowest false discovery rate at which that test counts as significant.
+
+    `weights` gives each test's share of the error rate. The weights must not depend on the outcomes being tested, and
+    their sum must be at most 1.
     """
     scaled = np.asarray(p_values, dtype=float) / np.asarray(weights, dtype=float)
     order = np.argsort(scaled)
@@ -131,10 +144,14 @@ def _rounded(shares: Numbers) -> Numbers:
 
 
 def _upper_tail(values: Numbers, chances: Numbers, repeats: Numbers, observed: float) -> tuple[float, float]:
-    """Return the chance that a sum of independent terms is at least `observed`, and `observed` in standard deviations.
+    """Return `(p-value, strength)` for the `observed` value of a sum of independent random terms.
+
+    The p-value is the chance that the sum is at least `observed`. `strength` is `observed` divided by the sum's
+    standard deviation. If `strength` is below 1, the p-value is simply given as 1.
 
     Each row of `values` and `chances` is the distribution of one term, with mean 0, and `repeats` says how often the
-    term occurs. This is the saddlepoint approximation of Lugannani and Rice, which stays accurate far into the tail.
+    term occurs. The method is the saddlepoint approximation of Lugannani and Rice, which stays accurate far into the
+    tail.
     """
     deviation = math.sqrt(float(repeats @ (chances * values**2).sum(axis=1)))
     strength = observed / deviation if deviation > 1e-9 else 0.0

@@ -27,10 +27,11 @@ _STAKES = np.array(STAKES)[:, None]
 
 
 def estimate_for(sampling: Sampling, at_level: Callable[[float], Estimate], alpha: float = ALPHA) -> Estimate:
-    """Call `at_level` with the error rate that a run may use, and return its estimate.
+    """Compute an estimate at the error rate that suits `sampling`, which says whether the run could stop early.
 
-    A run of fixed size uses all of `alpha`. A run that could stop early uses only `SHARE_OF_ERROR` of it. Its p-value
-    is divided by that share, so that it can still be compared with `alpha`.
+    `at_level` takes an error rate and returns the estimate. For a run of fixed size, it is called with `alpha`. For a
+    run that could stop early, it is called with `alpha * SHARE_OF_ERROR`. The resulting p-value is then divided by
+    `SHARE_OF_ERROR`, so that callers can still compare it with `alpha`.
     """
     if sampling == "fixed":
         return at_level(alpha)
@@ -39,18 +40,19 @@ def estimate_for(sampling: Sampling, at_level: Callable[[float], Estimate], alph
 
 
 def evidence_to_stop(candidates: int) -> float:
-    """Return the e-value that a one-sided test must reach before a run can stop early.
+    """Return how much evidence a one-sided test needs before a run can stop early, as a threshold on its e-value.
 
-    The threshold rises with the number of `candidates`, because they share the error rate.
+    The module `sequential` explains e-values. The threshold rises with the number of `candidates`, because they share
+    the error rate.
     """
     return 2 * candidates / (ALPHA * SHARE_OF_ERROR)
 
 
 def betting_mean(values: ArrayLike, limits: tuple[float, float], alpha: float = ALPHA) -> Estimate:
-    """Estimate the mean of `values`, with an interval from the confidence sequence of `EProcess`.
+    """Estimate the mean of `values`, with a confidence interval that stays valid wherever the run stops.
 
-    The only assumption about their distribution is that they lie within `limits`. The p-value tests whether the mean
-    differs from the midpoint of `limits`.
+    The interval comes from the betting test of `EProcess`. It assumes only that the values lie within `limits`. The
+    p-value tests whether the mean differs from the midpoint of `limits`.
     """
     middle, radius = (limits[0] + limits[1]) / 2, (limits[1] - limits[0]) / 2
     sample = np.asarray(values, dtype=float)
@@ -71,12 +73,14 @@ def betting_mean(values: ArrayLike, limits: tuple[float, float], alpha: float = 
 
 
 def t_sequence(fixed: Estimate, n: int, alpha: float = ALPHA, *, is_ratio: bool = False) -> Estimate:
-    """Widen the t interval `fixed` into a confidence sequence, which stays valid wherever the run stops.
+    """Widen the Student's t interval in `fixed`, so that it stays valid wherever the run stops.
 
-    `fixed` was computed from `n` values with the error rate `alpha`, and the result has the same error rate.
+    `fixed` was computed from `n` values with the error rate `alpha`, and the result has the same error rate. Set
+    `is_ratio` if the estimate is a ratio, whose interval was computed on the log scale.
 
-    The e-value is the t statistic's likelihood ratio, averaged over a normal prior on the effect size. Like the t-test,
-    it is exact for normal values and approximate for others. With very few values the interval is unbounded.
+    The result is a confidence sequence, whose e-value is the t statistic's likelihood ratio, averaged over a normal
+    prior on the effect size. Like the t-test, the method is exact for normally distributed values and approximate for
+    others. With very few values the interval is unbounded.
     """
     if fixed.low == fixed.high:
         return fixed  # the sign test's p-value holds at any stop

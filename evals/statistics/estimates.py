@@ -29,7 +29,10 @@ def t_critical(n: int, alpha: float = ALPHA) -> float:
 
 
 def t_estimate(value: float, standard_error: float, n: int, alpha: float = ALPHA) -> Estimate:
-    """Return Student's t interval and test. If the standard error is 0, the p-value comes from the sign test."""
+    """Return `value` as an `Estimate`, with the confidence interval and p-value of a t-test on `n` observations.
+
+    If `standard_error` is 0, the interval has no width, and the p-value comes from the sign test.
+    """
     if standard_error < ROUNDING:
         return Estimate(0, 0, 0, 1) if abs(value) < ROUNDING else Estimate(value, value, value, 2.0 ** (1 - n))
     half_width = t_critical(n, alpha) * standard_error
@@ -44,9 +47,10 @@ def mean(values: ArrayLike, alpha: float = ALPHA) -> Estimate:
 
 
 def padded_mean(differences: ArrayLike, score_range: float, alpha: float = ALPHA) -> Estimate:
-    """Estimate the mean after adding two pseudo-observations: the largest possible gain and loss.
+    """Estimate the mean of the score `differences`, with an interval that allows for rare, extreme cases.
 
-    They widen the interval to allow for rare, extreme cases that the sample missed.
+    The sample may have missed such cases, so two imaginary ones are added to it: the largest possible gain,
+    `score_range`, and the largest possible loss, `-score_range`.
     """
     return mean(np.append(differences, [score_range, -score_range]), alpha)
 
@@ -57,7 +61,7 @@ def geometric_ratio(baseline: ArrayLike, candidate: ArrayLike, alpha: float = AL
 
 
 def ratio_of_totals(baseline: ArrayLike, candidate: ArrayLike, alpha: float = ALPHA) -> Estimate | None:
-    """Estimate the ratio of the sums, with a jackknife interval on the log scale.
+    """Estimate `sum(candidate) / sum(baseline)` from per-case values, with a jackknife interval on the log scale.
 
     Return None if either sum is 0, or would be 0 with one case left out.
     """
@@ -86,7 +90,10 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def verdict(gain: float, p_value: float, margin_estimate: Estimate, margin: float | None = None) -> Verdict:
-    """Return "better" or "worse" for a significant change, "equivalent" within the margin, else "inconclusive".
+    """Return the verdict on a change from the baseline to the candidate.
+
+    It is "better" or "worse" if the change is significant. Otherwise it is "equivalent" if the change is shown to lie
+    within `margin`, and "inconclusive" if it is not.
 
     Args:
         gain: The change, signed so that higher is better.

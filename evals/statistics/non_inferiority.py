@@ -1,7 +1,11 @@
-"""The sequential test that a canary is worse than its control by less than a margin.
+"""A sequential test that shows a canary to be no worse than its control, apart from an accepted margin.
 
-It is a betting e-process, as in `sequential`. The bet is sized for the usual case, in which the arms are equal, and is
-placed on each unit's loss minus a prediction of that loss.
+A unit is a user, conversation or task that was assigned to one arm. Its loss is a number from 0 to 1, where higher is
+worse.
+
+The test gathers evidence by imaginary bets, as the module `sequential` explains. Each bet is placed on the difference
+between a unit's loss and a prediction of that loss. Its size is chosen for the usual case, in which both arms are
+equally good.
 """
 
 import math
@@ -21,11 +25,13 @@ OVERSHOOT = 1.25  # the wealth moves in steps, so it passes a threshold by about
 
 
 def predict_losses(loss: Floats, earlier_total: Floats, earlier_tasks: Floats) -> Floats:
-    """Predict each unit's loss from the units before it, and from the unit's own earlier tasks.
+    """Predict each unit's loss (0 to 1, higher is worse) from the units before it and from its own earlier tasks.
 
     For each unit, `earlier_tasks` is the number of its earlier tasks, and `earlier_total` is the sum of their losses.
-    Those losses must have been known before the unit was assigned to its arm. The weight of a unit's own past is a
-    regression slope, fitted on the preceding units. It falls to 0 if a user's past says nothing about the future.
+    Those losses must have been known before the unit was assigned to its arm.
+
+    How much weight a unit's earlier tasks get is learned by regression on the preceding units. The weight falls to 0 if
+    users' earlier tasks turn out not to predict their later ones.
     """
     before = _sum_before(loss)
     recent = before - np.concatenate([np.zeros(RECENT_UNITS), before])[: len(loss)]
@@ -52,10 +58,11 @@ class NonInferiorityTest:
         self._outlier = np.sqrt(np.cumsum(squares * squares) / np.cumsum(squares))
 
     def evidence(self, margin: float) -> Floats:
-        """Return, after each unit, the evidence that the canary is worse than the control by less than `margin`.
+        """Return the evidence that the canary's mean loss is below the control's plus `margin`.
 
-        The evidence never exceeds the e-process's highest value so far. So if the canary is worse by `margin` or more,
-        the chance that the evidence ever reaches 1/alpha is at most alpha.
+        The array holds the evidence as it stood after each unit, and larger values are stronger. If the canary is
+        really worse by `margin` or more, the chance that the evidence ever reaches 1/alpha is at most alpha. That holds
+        because the evidence never exceeds the highest e-value of the betting test so far.
         """
         gain = self._chance * (1 - self._chance) * margin - (self._canary - self._chance) * self._residual
         stakes = _best_stake(margin, self._chance, self._variance[:-1], self._outlier[:-1])
@@ -91,9 +98,11 @@ def chance_to_gain(factor: float, growth: Floats) -> Floats:
 def _best_stake(margin: float, chance: Floats, variance: Floats, outlier: Floats) -> Floats:
     """Return the size of bet that makes the evidence grow fastest if the two arms are equally good.
 
-    The formula is exact if the residual (loss minus prediction) has this `variance`, and is either 0 or `outlier`. The
-    bet must not depend on the unit's own prediction. Otherwise a canary that harms only some users could be tested
-    mostly on the others.
+    `variance` and `outlier` describe the residuals, which are the units' losses minus their predicted losses. The
+    formula is exact if each residual is either 0 or `outlier`.
+
+    The bet must not depend on a unit's own predicted loss. Otherwise, if a canary harmed only some users, the test
+    might put most of its weight on the unharmed users.
     """
     spread = chance * (1 - chance)
     linear = variance + margin * outlier * np.abs(1 - 2 * chance)

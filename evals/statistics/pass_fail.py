@@ -19,10 +19,10 @@ def pass_rate_interval(passes: int, n: int, alpha: float = ALPHA) -> tuple[float
 
 
 def mcnemar(gained: int, lost: int, n: int, alpha: float = ALPHA) -> Estimate:
-    """Estimate a paired difference in pass rates by McNemar's exact test.
+    """Estimate the candidate's pass rate minus the baseline's on the same cases, with McNemar's exact test.
 
-    The interval is Fay and Lumbard's melded interval, which excludes 0 exactly when p < alpha. Of `n` cases, `gained`
-    pass only in the candidate, and `lost` pass only in the baseline.
+    Of `n` cases, `gained` pass only in the candidate, and `lost` pass only in the baseline. The confidence interval is
+    Fay and Lumbard's melded interval, which excludes 0 exactly when p < alpha.
     """
     p_value = min(1.0, 2 * float(special.bdtr(min(gained, lost), gained + lost, 0.5)))
     low, high = _melded_low(gained, lost, n, alpha), -_melded_low(lost, gained, n, alpha)
@@ -31,7 +31,10 @@ def mcnemar(gained: int, lost: int, n: int, alpha: float = ALPHA) -> Estimate:
 
 @functools.lru_cache(maxsize=4096)
 def _melded_low(gained: int, lost: int, n: int, alpha: float) -> float:
-    """Return the lower end of the melded interval, by numerical integration over the share of discordant cases."""
+    """Return the lower end of the confidence interval that `mcnemar` gives for a difference in pass rates.
+
+    It is computed by numerical integration over the share of cases that pass in only one of the two versions.
+    """
     if gained == 0:
         return -pass_rate_interval(lost, n, alpha)[1]
     changed = gained + lost

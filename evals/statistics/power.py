@@ -17,12 +17,18 @@ POWER = 0.8
 
 
 def changed_share(changed: int, n: int) -> float:
-    """Estimate the share of discordant cases with Laplace smoothing, so that it is never 0."""
+    """Estimate the share of cases that pass in one version and fail in the other, when `changed` of `n` cases did.
+
+    Laplace smoothing keeps the estimate above 0.
+    """
     return (changed + 1) / (n + 2)
 
 
 def pass_fail_power(n: int, share: float, effect: float, alpha: float = ALPHA) -> float:
-    """Return the exact power of McNemar's test to detect `effect` with `n` cases."""
+    """Return the exact chance that McNemar's test on `n` cases detects a change of `effect` in a pass rate.
+
+    `share` is the share of cases that pass in one version and fail in the other.
+    """
     chances = np.diff(special.bdtr(np.arange(n + 1), n, share), prepend=0)
     changed = np.flatnonzero(chances > 1e-12)
     # Find the most losses that are still significant: start just above the normal approximation, and step down.

@@ -22,7 +22,10 @@ class EProcess:
         self.log_wealth = [0.0] * len(STAKES)
 
     def add(self, gain: float, bound: float) -> None:
-        """Add one observation. `-bound` is the lowest value that `gain` could have had."""
+        """Add one observation, `gain`, to the test.
+
+        `bound` is a positive number such that the observation could not have been below `-bound`.
+        """
         self.log_wealth = [
             wealth + math.log1p(min(stake, MOST_AT_RISK / bound) * gain)
             for wealth, stake in zip(self.log_wealth, STAKES, strict=True)

@@ -66,10 +66,11 @@ class TwoArmTest:
 
     @functools.cached_property
     def _terms(self) -> tuple[Floats, Floats, Floats]:
-        """Three arrays with a value for each unit: `(variance, gain, worst loss)`.
+        """The inputs of the betting test, as three arrays with one value per unit: `(variance, gain, bound)`.
 
-        `variance` is that of the unit's random assignment to an arm. `gain` is what a bet of 1 that the canary is worse
-        won on the unit, and `worst loss` is the most that this bet could have lost. Both assume a tolerance of 0.
+        `variance` is the variance of the unit's random assignment to an arm. Imagine betting 1 on each unit that the
+        canary is worse than the control. `gain` is what that bet won, and `bound` is the most that it could have lost.
+        `gain` and `bound` are for a `tolerance` of 0, and `_log_returns` adjusts them for other values.
         """
         centre = (0.5 + np.cumsum(self.loss) - self.loss) / np.arange(1, len(self.loss) + 1)
         gain = (self.canary - self.chance) * (self.loss - centre)
@@ -77,7 +78,10 @@ class TwoArmTest:
 
 
 def paired_interval(differences: Sequence[float]) -> tuple[float, float]:
-    """Return the current interval of a 95% confidence sequence for the mean of differences that lie in [-1, 1]."""
+    """Return a 95% interval `(low, high)` for the mean of `differences`, each of which lies between -1 and 1.
+
+    The interval stays valid however often it is recomputed as more differences arrive.
+    """
     from .early_stopping import betting_mean
 
     if len(differences) == 0:
@@ -97,7 +101,11 @@ def split_mismatch(canary: Floats, chance: Floats) -> Floats:
 
 
 def _lower_bound(log_returns: Callable[[float], Floats]) -> float:
-    """Return the lower end of a confidence sequence: the smallest difference that the e-process has not rejected."""
+    """Return the lower end of the interval for the difference in mean loss between two arms.
+
+    That is the smallest difference that the betting test has not rejected. `log_returns` takes a difference, and
+    returns the log of each bet's return in the test of that difference.
+    """
     from scipy.optimize import brentq
 
     @functools.cache  # brentq asks for both ends again

@@ -68,10 +68,11 @@ def filled(cells: Iterable[str]) -> int:
 def find_header(lines: Sequence[Line], keys: Collection[str]) -> int | None:
     """Return the index of the header in `lines`, or None if there is none.
 
-    The header is the first line that has one of the expected column names, `keys`, as a cell. There are two exceptions:
+    The header is the first line that has one of the expected column names, `keys`, as a cell. Such a line is passed
+    over in two situations:
 
-    - If the line just above has two or more cells and is at least as wide, this line is a data row of some other table.
-    - If the line is a single cell, and the next line is wider and also has one of `keys`, this line is a title.
+    - The line above it has at least two filled cells, and at least as many as it has. It is then taken for a data row.
+    - It has only one filled cell, and the next line has more and also has one of `keys`. It is then taken for a title.
     """
     start = [cells for _, cells in lines[: MAX_TITLE_LINES + 1]]
     above = 0

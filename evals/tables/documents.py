@@ -1,4 +1,7 @@
-"""Reading JSON or YAML as one nested value, with YAML 1.2's numbers, as tools written in JavaScript do."""
+"""Reading a JSON or YAML file as one nested value, such as a promptfoo configuration.
+
+Numbers follow YAML 1.2, so that a file means the same here as in tools written in JavaScript.
+"""
 
 import re
 from contextlib import suppress

@@ -15,7 +15,7 @@ from .table import NoTableError, Row, Table, fold
 
 
 def json_table(text: str, path: Path, keys: Collection[str]) -> Table:
-    """Parse JSON that is either one document with all the rows, or one document per row."""
+    """Parse `text` as a table, from either one JSON document with all the rows, or JSONL with one row per line."""
     documents = [(f"line {line}", value) for line, value in json_documents(text, path, object_pairs_hook=_unique_keys)]
     if len(documents) != 1 or (".jsonl" in path.suffixes and isinstance(documents[0][1], dict)):
         return _table(str(path), documents)

@@ -17,7 +17,10 @@ from .table import Table
 
 
 class QuestionLoader(yaml.SafeLoader):
-    """A loader that reads `{input: Why?}` as YAML 1.2 does. PyYAML alone ends unquoted text there at a `?`."""
+    """A YAML loader that allows a question mark in unquoted text within braces, as in `{input: Why?}`.
+
+    YAML 1.2 allows this, but PyYAML's own loader ends the text at the `?`.
+    """
 
     _in_plain_text = False
 

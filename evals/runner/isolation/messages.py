@@ -49,7 +49,11 @@ class Bind:
 
 @dataclass(frozen=True)
 class Bound:
-    """The reply to a `Bind`: the fields of the trial process's `BoundTarget` that the evaluation needs."""
+    """The reply to a `Bind` request.
+
+    The trial process has built a `BoundTarget`. This message carries those of its fields that the evaluation's process
+    needs.
+    """
 
     name: str
     is_agent: bool
@@ -69,7 +73,7 @@ class Begin:
 
 @dataclass(frozen=True)
 class Ready:
-    """The reply to a `Begin` once the trial's setup has run, and to an `End` once the setup has cleaned up."""
+    """The trial process's reply that a trial's setup has run (after `Begin`), or has cleaned up (after `End`)."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ class Go:
 
 @dataclass(frozen=True)
 class UserWanted:
-    """The target waits for the simulated user's next message."""
+    """The trial process's request for the simulated user's next message. `outputs` has the target's answers so far."""
 
     trace_id: int
     outputs: list[Any]
@@ -109,7 +113,7 @@ class Answered:
 
 @dataclass(frozen=True)
 class End:
-    """The trial has been scored, so its setup may clean up."""
+    """A request to clean up a trial's setup, sent once the trial has been scored. The reply is a `Ready`."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +142,11 @@ class Raised:
         return cls(type(error).__name__, str(error), False)
 
     def error(self) -> Exception:
-        """Return an exception with the same name and message. The original's class may not exist in this process."""
+        """Rebuild the exception that the other process raised, with the same class name and message.
+
+        Unless it is a `CheckreinError`, the class is created here, because the original class may not exist in this
+        process.
+        """
         if self.is_ours:
             return rebuild_error(self.kind, self.text)
         bases = {kind.__name__: kind for kind in (AttributeError, IndexError, KeyError, StopIteration, TypeError)}
@@ -147,7 +155,10 @@ class Raised:
 
 
 class MessagePipe:
-    """One process's ends of the two pipes. Any thread may send."""
+    """Sends messages to the other process over one pipe, and receives its messages over another.
+
+    `send` may be called from any thread.
+    """
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self._incoming, self._outgoing, self._lock = incoming, outgoing, threading.Lock()

@@ -1,4 +1,4 @@
-"""One trial that runs in a trial process, as the evaluation's process sees it."""
+"""The evaluation's side of a trial that runs in another process, the trial process."""
 
 import asyncio
 import dataclasses
@@ -32,9 +32,10 @@ class ProcessDiedError(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class RemoteTarget(BoundTarget):
-    """The evaluation's proxy for a `BoundTarget` that lives in a trial process.
+    """A proxy, in the evaluation's process, for a `BoundTarget` that lives in a trial process.
 
-    The `deps` argument of `answer` is not the user's value, but the `RemoteTrial` that talks to that process.
+    Its `answer` method expects a `RemoteTrial` as `deps`, and uses that to talk to the trial process. The real `deps`
+    value from the user's setup stays in the trial process.
     """
 
     request: m.Bind | None = None
@@ -162,12 +163,18 @@ class RemoteTrial:
 
 
 def only_in_trial_process(*arguments: Any) -> Any:
-    """Raise `AssertionError`. This is a placeholder for a target's function that only the trial process imports."""
+    """Raise `AssertionError`, because this function must never be called.
+
+    The evaluation's process stores it in place of the target's real function, which only the trial process imports.
+    """
     raise AssertionError("this target runs in a trial process")
 
 
 def portable_case(case: Case) -> Case:
-    """Return the case without its assertions, which may be functions that only this process has."""
+    """Return a copy of `case` that can be sent to a trial process.
+
+    Its assertions are removed, because they may hold functions that exist only in this process.
+    """
     return dataclasses.replace(case, assertions=[])
 
 

@@ -177,7 +177,11 @@ class Revision:
         return variables | ({"PYTHONPATH": os.pathsep.join(folders)} if folders else {})
 
     def _command(self) -> CommandTarget:
-        """Return the command, set to run in this checkout. Refuse it if it would run a file of the working tree."""
+        """Return the `cmd:` target, set up to run in this revision's checkout.
+
+        Raise `CheckreinError` if the command names a script or executable that this revision lacks, such as a build
+        output. The trial could otherwise run the working tree's code.
+        """
         checkout, spec = self.checkout, self._load.target
         command = CommandTarget(spec.replace(f"{checkout.tree}{os.sep}", f"{checkout.root}{os.sep}"), checkout.folder)
         command.spec = command.identity = spec
@@ -197,9 +201,11 @@ class Revision:
 
 
 def _interpreter(python: str | None) -> str:
-    """Return the absolute path of a `--python` value: an interpreter's path or name, or an environment's folder.
+    """Return the absolute path of the interpreter that `python`, the value of `--python`, names.
 
-    Links are not followed, because an environment's interpreter is a link to the one that it was made from.
+    The value may be an interpreter's path or name, or a virtual environment's folder. None means the current
+    interpreter. Symbolic links are not resolved, because a virtual environment's interpreter is a link to the base
+    Python, which lacks the environment's packages.
     """
     if python is None:
         return sys.executable

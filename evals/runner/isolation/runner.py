@@ -50,7 +50,10 @@ class RevisionVersion(VersionSpec):
 
 
 class IsolatedTarget(Target):
-    """A target that this process knows only by name. Each `RevisionVersion` says where it runs."""
+    """A target that is imported and run only in other processes, so this process has just its name.
+
+    `bind` takes a `RevisionVersion`, which says in which revision the target runs.
+    """
 
     def __init__(self, spec: str) -> None:
         self.program = load_program(spec)
@@ -81,7 +84,10 @@ class IsolatedTarget(Target):
 
 
 class IsolatedRunner(TrialRunner):
-    """A `TrialRunner` whose target runs in other processes. Use it in a `with` block, whose end stops them."""
+    """A `TrialRunner` whose target runs in other processes.
+
+    Use it as a context manager. Leaving the `with` block stops those processes.
+    """
 
     target: IsolatedTarget
 
@@ -169,7 +175,11 @@ class IsolatedRunner(TrialRunner):
         python: str | None,
         replaced: Mapping[str, str | bytes] | None = None,
     ) -> Revision:
-        """Check out `commit` as `check_out` does, and start its process. With no repository, use the current folder."""
+        """Check out `commit`, start the process that runs its target, and return the `Revision`.
+
+        `replaced` names files to replace in the checkout, as for `check_out`. If `repository` is None, nothing is
+        checked out, and the target runs in the current folder.
+        """
         if python and self.target.program:
             raise CheckreinError("--python applies to a Python target. Name the interpreter in the command instead.")
         with ExitStack() as stack:
@@ -196,9 +206,10 @@ class IsolatedRunner(TrialRunner):
                     revision.process.ask_to_exit()
 
     async def attempt(self, job: TrialJob) -> Attempt:
-        """Run one trial. If its process died while other trials ran in it too, run the trial again alone.
+        """Run one trial in its revision's process, and return the result.
 
-        A trial is blamed for a crash only if it was the only one running in the process.
+        If the process dies while several trials are running in it, any of them may be the cause. This trial is then run
+        again alone, and is blamed only if the process dies again.
 
         The call returns only when the other versions' running trials of the same case have ended too. All versions
         therefore start their next case together. Otherwise a process that fell behind by chance would collect more
@@ -258,7 +269,11 @@ class IsolatedRunner(TrialRunner):
 
 
 def _prompt_in(revision: Revision, ref: PromptRef) -> Prompt:
-    """Return the prompt that `ref` names. A file is read from the revision, if the revision has it."""
+    """Return the prompt that `ref` names, for use in `revision`.
+
+    If `ref` is a file's path, the revision's copy of the file is read. If the revision has no such file, the working
+    tree's is read.
+    """
     if isinstance(ref, Prompt) or not _is_file(ref):
         return resolve(ref)
     if (own := revision.checkout.counterpart(ref if isinstance(ref, str) else Path(ref))).is_file():

@@ -1,10 +1,10 @@
-"""The script of a trial process: `python -P start.py TREE ROOT`.
+"""The script that a trial process starts with: `python -P start.py TREE ROOT`.
 
-The process imports checkrein from the folder of this file, so both processes run the same release. Its environment
-has to provide only the packages that checkrein-sdk depends on.
+The process imports checkrein from the installation that contains this file, so it runs the same checkrein as the
+evaluation's process. Its Python environment has to provide only the packages that checkrein-sdk depends on.
 
-TREE is the user's working tree, and ROOT is the checkout that the process runs. This script imports only the standard
-library, until it has made every import that would come from TREE come from ROOT.
+TREE is the user's working tree, and ROOT is the checkout whose code the process runs. The script first redirects
+imports from TREE to ROOT. Until it has done so, it imports only the standard library.
 """
 
 import importlib
@@ -35,7 +35,10 @@ class RevisionFinder:
         self._kept = [root, *(Path(folder).resolve() for folder in installed)]  # any of these may lie in the tree
 
     def moved(self, location: str) -> str:
-        """Return the checkout's counterpart of a path in the working tree. Return any other path as it is."""
+        """Translate `location`, a path in the working tree, to the same file's path in the checkout.
+
+        A path outside the working tree, or inside the Python installation or its packages, is returned unchanged.
+        """
         if Path(location).is_relative_to(self._root) or not (path := Path(location).resolve()).is_relative_to(
             self._tree
         ):
@@ -63,7 +66,10 @@ class RevisionFinder:
 
 
 def installed_projects(tree: Path) -> Iterator[Path]:
-    """Yield the source folder of each project in the working tree that was installed as a copy, by `pip install .`."""
+    """Yield the source folder of each project in the working tree `tree` that was installed with `pip install .`.
+
+    Such an installation is a copy of the source, and may be out of date. Editable installations are left out.
+    """
     for record in (path for folder in site.getsitepackages() for path in Path(folder).glob("*/direct_url.json")):
         with suppress(OSError, ValueError, KeyError):
             origin = json.loads(record.read_bytes())
@@ -74,7 +80,11 @@ def installed_projects(tree: Path) -> Iterator[Path]:
 
 
 def main() -> None:
-    """Take stdin and stdout for messages, so that the target cannot disturb them, and then serve trials."""
+    """Set up the trial process, and then run trials until the evaluation ends.
+
+    The original stdin and stdout are reserved for messages to and from the evaluation. Whatever the target prints goes
+    to stderr, so that it cannot corrupt those messages.
+    """
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)

@@ -78,7 +78,10 @@ class TrialServer:
         return m.Loaded(packages)
 
     def send_span(self, span: ReadableSpan, task: ActiveTask | None) -> None:
-        """Send a span at once, so that a paid call is still counted if this process then crashes."""
+        """Send a finished span to the evaluation's process immediately, without batching.
+
+        The cost of a model call is then still counted if this process crashes later.
+        """
         trials = list(self._trials.items()) if task and task.collected is not None else []
         exchange = next((number for number, trial in trials if task and trial.spans is task.collected), 0)
         self._pipe.send(exchange, from_sdk([span])[0])

@@ -22,10 +22,10 @@ CallMethod = Callable[[int, str | None, tuple[Any, ...], dict[str, Any]], "Packe
 
 @dataclass(frozen=True)
 class Packed:
-    """A value on its way to the scorers.
+    """A value from a trial process, in the form in which it is sent to the scorers in the evaluation's process.
 
     Attributes:
-        pickled: None if the value cannot be pickled.
+        pickled: The pickled value, or None if it cannot be pickled.
         json: An answer as JSON.
         handle: The number under which the trial process keeps an object.
     """
@@ -103,7 +103,10 @@ class DepsProxy:
 
 
 class AwaitableProxy:
-    """What an async method of a `DepsProxy` returns."""
+    """A proxy for an awaitable in the trial process, such as the result of calling an async method on a `DepsProxy`.
+
+    Awaiting the proxy awaits the real object in that process, and gives its result.
+    """
 
     def __init__(self, call: CallMethod, handle: int) -> None:
         self._call, self._handle = call, handle
