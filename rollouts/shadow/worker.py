@@ -172,7 +172,7 @@ class ShadowWorker:
         self._rollout = rollout = self._status.rollout
         if rollout.mode != "shadow":
             raise CheckreinError(
-                f"The latest rollout of {name} is a canary. Start a shadow with "
+                f"The latest rollout of {name} is a {rollout.mode}. Start a shadow with "
                 f"`checkrein rollout start {rollout.name}@VERSION --shadow`."
             )
         where: dict[str, list[str | None]] = {"purpose": [names.PRODUCTION], "version": [rollout.baseline_ref]}
