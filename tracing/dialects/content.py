@@ -19,7 +19,10 @@ _MAX_PATH = 12  # dotted parts in the name of an attribute of a flattened list
 
 
 class SpanContent:
-    """The content of one span. If `is_model` is true, plain text as the input or output counts as a message."""
+    """Reads one span's input, output, messages and tool definitions.
+
+    Pass `is_model=True` for the span of a model call. An input or output that is plain text is then read as a message.
+    """
 
     def __init__(self, span: Span, is_model: bool) -> None:
         self._events = span.events
@@ -59,7 +62,10 @@ class SpanContent:
         return next(filter(None, map(to_tools, values)), [])
 
     def arguments(self) -> Any:
-        """Return a tool call's arguments. Strands records them as a message."""
+        """Return the arguments of the tool call that this span records.
+
+        They are normally the span's input, but the Strands framework records them as an input message.
+        """
         value = self.input()
         if value is None or names.INPUT_MESSAGES in self._attributes:
             for message in self.input_messages()[:1]:
@@ -68,7 +74,10 @@ class SpanContent:
         return value if self._is_ours else _unwrap_arguments(value)
 
     def result(self) -> Any:
-        """Return a tool call's result. Strands records it as a message."""
+        """Return the result of the tool call that this span records.
+
+        It is normally the span's output, but the Strands framework records it as an output message.
+        """
         value = self.output()
         if value is None or names.OUTPUT_MESSAGES in self._attributes:
             return next(map(message_text, self.output_messages()), None)
@@ -85,9 +94,10 @@ class SpanContent:
         return next(filter(None, (to_messages(self._read(key), role) for key in keys)), [])
 
     def _embedded_messages(self, keys: tuple[str, ...], role: str) -> list[Message]:
-        """Return the messages in the attributes `keys`, which hold a whole recorded request or reply.
+        """Return the messages in the attributes `keys`, each of which may hold a whole recorded request or reply.
 
-        If they hold no messages and this is a model span, return the first one's text as a single message with `role`.
+        If no messages are found and this span is a model call, return the text of the first such attribute as a single
+        message with `role`.
         """
         present = tuple(key for key in keys if key in self._attributes and key not in _ONLY_LISTS)
         texts = (self._attributes[key] for key in present if self._is_model and self._read(key) not in ({}, None))
@@ -106,7 +116,10 @@ class SpanContent:
                 yield from to_messages({"tool_calls": event["attributes"].get("tool_calls")} | fields, "assistant")
 
     def _merge_assistant_turns(self, messages: list[Message]) -> list[Message]:
-        """Merge the reasoning, text and tool calls of one turn, which the Responses API lists as separate messages."""
+        """Merge consecutive assistant messages that belong to one turn.
+
+        OpenAI's Responses API lists a turn's reasoning, text and tool calls as separate messages.
+        """
         joined: list[Message] = []
         for message in messages:
             last = joined[-1] if joined and not self._is_ours else {}
@@ -245,7 +258,10 @@ def to_message(role: str, body: Any, calls_beside: Any = None, call_id: Any = No
 
 
 def result_text(result: Any) -> str:
-    """Return a tool's result as the text that the model read. Some providers split it into parts of text or JSON."""
+    """Return a tool's result as the text that the model read.
+
+    Some providers store a result as a list of text or JSON parts. Those parts are joined with newlines.
+    """
     if isinstance(result, list) and result and all(isinstance(part, dict) for part in result):
         texts = [first(part, ("text", "json")) if part.keys() <= {"type", "text", "json"} else None for part in result]
         if None not in texts:
@@ -254,7 +270,10 @@ def result_text(result: Any) -> str:
 
 
 def to_tools(value: Any, depth: int = 0) -> list[dict[str, Any]]:
-    """Return the function tools in a list of tools or in a request."""
+    """Return the definitions of the function tools in `value`, in OpenAI's format.
+
+    `value` is a list of tool definitions or a whole request, in any provider's format.
+    """
     value = parse_or_keep(value)
     if depth > MAX_DEPTH or not isinstance(value, list | dict):
         return []

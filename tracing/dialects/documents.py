@@ -1,4 +1,7 @@
-"""Reads the query and the documents of a retrieval span. No stored column depends on this module."""
+"""Reads the query and the documents of a retrieval span.
+
+They are read on demand, so a change to this module does not require stored spans to be parsed again.
+"""
 
 import re
 import sys
@@ -66,7 +69,7 @@ class RetrievedDocument:
 
 
 def is_retrieval(span: Span, kind: str) -> bool:
-    """Return whether a span is a search or a reranking. `kind` is the span's stored kind."""
+    """Return whether a span is a search or a reranking. `kind` is the span's `kind` column, such as "chain"."""
     is_named_so = kind == "chain" and _LLAMA_INDEX_RETRIEVER.fullmatch(span.name) is not None
     return kind == "retrieval" or is_named_so or _VERCEL_RANKING in span.attributes
 

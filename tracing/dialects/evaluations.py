@@ -74,7 +74,7 @@ def to_score(event: Attributes, trace_id: str | None, span_id: str) -> Score | N
 
 
 def score_attributes(score: Score) -> Attributes:
-    """Return the attributes of the event that `to_score` reads as this score."""
+    """Return the attributes of an evaluation event that records `score`. This is the reverse of `to_score`."""
     attributes = dict(zip(_EVENT_FIELDS, (score.name, float(score.value), None, score.comment), strict=True))
     attributes |= {names.CONVERSATION: score.conversation, _SOURCE: score.source, _ID: score.id}
     return without_none(attributes | {_RANGE: list(score.range) if score.range else None})

@@ -102,7 +102,7 @@ def read_facts(span: Span, keys: tuple[str, ...]) -> Facts:
 
 
 def read_release(resource: Mapping[str, Any]) -> str | None:
-    """Return the release that the attributes of a resource name, or None if they name none."""
+    """Return the release named in `resource`, the attributes of an OpenTelemetry resource, or None."""
     return next(filter(None, (read_text(resource[key]) for key in tables.RELEASES if key in resource)), None)
 
 
@@ -150,8 +150,9 @@ def _unquoted(key: str, value: Any) -> Any:
 
 
 def _metadata(values: Attributes) -> str:
-    """Encode metadata as JSON that orjson can parse. A value that orjson rejects, such as a huge integer, becomes
-    text.
+    """Encode metadata as JSON that orjson can parse.
+
+    A value that orjson rejects, such as a huge integer, is stored as a string.
     """
     try:
         return orjson.dumps(values).decode()
@@ -167,7 +168,11 @@ def _fits_orjson(value: Any) -> bool:
 
 
 def _unpack(attributes: Attributes) -> Attributes:
-    """Parse JSON-encoded values, and add the fields of nested objects as `attribute.field`."""
+    """Return `attributes` with their JSON expanded, so that the values inside it can be looked up by name.
+
+    For example, if the attribute `metadata` is the JSON `{"user_id": "a"}`, the result also has `metadata.user_id`. For
+    a sender that writes every value as JSON, as MLflow does, each value is parsed first.
+    """
     if any(mark in attributes for mark in tables.JSON_ENCODED_MARKS):
         attributes = {key: parse_or_keep(value) for key, value in attributes.items()}
     for key in tables.NESTED:

@@ -193,10 +193,11 @@ def _traits(keys: tuple[str, ...], scope: str, provider: str | None, model: str 
 
 
 def _usual_counts(keys: list[str] | None) -> list[tuple[str, str]] | None:
-    """Pair each usage attribute in `keys` with the count that it gives, as `(attribute, column)`.
+    """Pair each usage attribute in `keys` with the count that it gives, such as "input_tokens".
 
-    Return None unless this is the simple, common case: each attribute gives a different one of `_USUAL_COUNTS`, and one
-    of them gives the input tokens. Empty `keys` give an empty list.
+    The pairs let `read_usage` take its fast path, so they are returned only in the simple, common case. In that case,
+    each attribute gives a different one of `_USUAL_COUNTS`, and one attribute gives the input tokens. In any other
+    case, return None. If `keys` is an empty list, return an empty list.
     """
     if not keys:
         return None if keys is None else []
@@ -278,10 +279,11 @@ def _buckets(named: dict[str, UsageName], whole: str) -> list[str]:
 
 
 def _first_counts(fields: Attributes, plan: _UsagePlan, reasons: set[str]) -> Counts:
-    """Return the token counts by name. If several fields give the same count, the first in `plan` is used.
+    """Return the token counts in `fields` by name, such as "input_tokens".
 
-    The exception is a sub-count of 0, such as 0 cached tokens. That may mean "unknown", so a later field overrides it.
-    The names of invalid, unrecognized or conflicting fields are added to `reasons`.
+    If several fields give the same count, the first in `plan` is used. But a sub-count of 0, such as 0 cached tokens,
+    may mean "unknown", so a later field overrides it. The names of invalid, unrecognized or conflicting fields are
+    added to `reasons`, which makes the cost inexact.
     """
     counts: Counts = {}
     for key, count in plan.counts:
@@ -300,7 +302,10 @@ def _first_counts(fields: Attributes, plan: _UsagePlan, reasons: set[str]) -> Co
 
 
 def _join_cache_lifetimes(counts: Counts, is_bucketed: bool) -> None:
-    """Add the 5-minute and 1-hour cache writes to the count of cache writes, unless it already includes them."""
+    """Make the total of cache writes in `counts` include the writes that are cached for 5 minutes and for 1 hour.
+
+    `is_bucketed` is true for Langfuse's counts, whose total may leave those writes out.
+    """
     if split := counts.get("cache_write_5m", 0) + counts.get(WRITE_1H, 0):
         written = counts.get(WRITE, 0)
         if not written or (is_bucketed and written != split):
@@ -326,9 +331,10 @@ def _add_buckets(counts: Counts, fields: Attributes, plan: _UsagePlan) -> None:
 
 
 def _complete_totals(counts: Counts, traits: _Traits, reasons: set[str]) -> bool:
-    """Correct the input and output in `counts`, if the sender left cached, tool-input or reasoning tokens out of them.
+    """Add to the input and output in `counts` any cached, tool-input or reasoning tokens that the sender left out.
 
-    Return whether cached tokens were added to the input. Contradictions between counts are added to `reasons`.
+    Return whether cached tokens were added to the input. If the counts contradict each other, a description is added to
+    `reasons`, the set of reasons why the cost is inexact.
     """
     read, written = counts.get(READ, 0), counts.get(WRITE, 0)
     if INPUT not in counts and _OWN_INPUT in counts:
@@ -356,11 +362,11 @@ def _complete_totals(counts: Counts, traits: _Traits, reasons: set[str]) -> bool
 
 
 def _explain_gap(gap: int, parts: Counts, counts: Counts, traits: _Traits, reasons: set[str]) -> set[str]:
-    """Return the names of the sub-counts in `parts`, such as reasoning, that the input and output omit.
+    """Work out which sub-counts, such as reasoning, the sender left out of its input and output token counts.
 
-    `gap` is the reported total minus the input and the output, and the chosen sub-counts add up to it. For a model that
-    is known to leave reasoning out, a missing reasoning count is derived from `gap`. If nothing explains `gap`, add a
-    reason to `reasons` and return an empty set.
+    `gap` is the reported total minus the input and the output. Return the names of the sub-counts in `parts` that add
+    up to `gap`. If the model is known to leave reasoning out of its output and no reasoning count was reported, derive
+    that count from `gap`. If nothing explains `gap`, add a reason to `reasons` and return an empty set.
     """
     present = [part for part, count in parts.items() if count]
     for size in range(1, len(present) + 1):

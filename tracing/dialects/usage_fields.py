@@ -1,6 +1,7 @@
-"""Finds a span's usage fields, in its attributes and inside their JSON, and works out what each field's name means.
+"""Finds a span's usage fields, such as its token counts, and works out what each field's name means.
 
-The fields are a flat dict that has no message text, so they can be kept when content is removed.
+A field may be an attribute, or a value inside an attribute's JSON. The fields are collected in a flat dict with no
+message text, so they can be kept when a span's content is removed.
 """
 
 import functools
@@ -30,7 +31,10 @@ HOLDERS = frozenset(_HOLDERS)  # the attributes of a model span whose JSON is se
 
 
 def namespace_of(key: str) -> str | None:
-    """Return the longest known prefix of usage attributes, such as "gen_ai.usage", that `key` starts with, or None."""
+    """Return the usage namespace that the attribute name `key` is in, such as "gen_ai.usage", or None.
+
+    If several namespaces match, the longest is returned.
+    """
     return next((space for space in _LONGEST_FIRST if key.startswith(space + ".")), None)
 
 
@@ -65,8 +69,9 @@ def usage_fields(attributes: Attributes, keys: tuple[str, ...], is_model: bool) 
 def direct_usage_keys(keys: tuple[str, ...], is_model: bool) -> list[str] | None:
     """Return the attribute names in `keys` whose values are usage figures, such as a count of input tokens.
 
-    Return None if those may not be all of the span's usage, for example because another attribute holds more as JSON.
-    `keys` does not include the attributes with message content, so the caller must check those against `HOLDERS`.
+    Return None if the span may have more usage than those attributes give, for example inside another attribute's JSON.
+    Attributes with message content can hold usage too, but they are not in `keys`. So the caller must also check that
+    the span has none of the attributes in `HOLDERS`.
     """
     plain, objects, is_kept = _layout(keys, is_model)
     return None if objects or is_kept or any(mark in keys for mark, *_ in tables.IMPLIED_COUNTS) else plain
@@ -169,7 +174,7 @@ def _names_tokens(value: Any) -> bool:
 
 
 def _billed_items(items: list[Any]) -> dict[str, int]:
-    """Count the items that are billed separately, such as web searches, by kind."""
+    """Count a reply's `items` that the provider bills separately, such as web searches. Return the counts by kind."""
     kinds = [kind for item in items if isinstance(item, dict) for kind in _billed_kinds(item)]
     return {kind: kinds.count(kind) for kind in set(kinds)}
 
@@ -236,7 +241,10 @@ _COUNTS = {
 
 @functools.lru_cache(maxsize=4096)
 def read_name(key: str) -> UsageName:
-    """Return which count a usage field holds, judging by its name alone."""
+    """Parse the name of a usage field. The result's `meaning` says which count the field holds.
+
+    For example, `llm.token_count.prompt` has the meaning "input_tokens".
+    """
     found = _REPLY_OBJECT.match(key) or _HOLDER.match(key)
     space = namespace_of(key) or (found[0] if found and key.startswith(found[0] + ".") else "")
     rest = key[len(space) + 1 :] if space else key
@@ -256,6 +264,6 @@ def read_name(key: str) -> UsageName:
 
 
 def is_count(key: str) -> bool:
-    """Return whether an attribute is a usage count that checkrein reads."""
+    """Return whether the attribute name `key` is that of a usage count that checkrein understands."""
     is_bare = "." not in key and key.endswith("_tokens")
     return (is_bare or namespace_of(key) is not None) and read_name(key).meaning in tables.COUNTS

@@ -4,8 +4,8 @@ Start with `ingest` in `pipeline.py`, which everything that is stored passes thr
 `otlp_json.py` decode requests into a `DecodedBatch` (`batch.py`), which validates ids and enforces the limits.
 
 `trace_files.py` recognizes a file by its content. Every JSON format is first converted to OTLP JSON, so that one
-decoder validates them all. To add a file format, write a module like `jaeger.py`, with a test for the format and a
-`to_otlp` function, and call both from `_read_all` in `trace_files.py`.
+decoder validates them all. To add a file format, write a module like `jaeger.py`, with one function that recognizes
+the format and a `to_otlp` function. Call both from `_read_all` in `trace_files.py`.
 """
 
 import lazy_loader

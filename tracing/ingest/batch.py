@@ -108,7 +108,10 @@ class DecodedBatch:
         self.spans.append(row)
 
     def reject(self, what: str, name: object, cause: object) -> None:
-        """Count a rejected record. If it is the first, store an explanation for the sender in `reason`."""
+        """Count one rejected record. If it is the first, store an explanation for the sender in `reason`.
+
+        `what` is the kind of record, such as "span". `name` is the record's name, and `cause` is why it was rejected.
+        """
         if not self.rejected:
             label = f"The {what} {str(name)[:80]!r}" if name else f"A {what}"
             self.reason = f"{label} was not kept: {str(cause)[:200]}."

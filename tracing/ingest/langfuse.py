@@ -1,6 +1,7 @@
 """Reads Langfuse's traces, observations and scores, from its blob storage exports and its API.
 
-They are converted to the spans that Langfuse's SDK would have sent, so that one dialect reads both.
+Traces and observations are converted to the spans that Langfuse's SDK would have sent. So the same dialect reads both
+imported spans and spans from that SDK.
 """
 
 import functools
@@ -94,7 +95,11 @@ class LangfuseExport:
 
 
 def read_record(value: Document, export: LangfuseExport, decoded: DecodedBatch) -> bool:
-    """Add a trace or an observation to `export`, or a score to `decoded`. Return False for any other value."""
+    """Read `value` as a record from Langfuse, and return whether it is one.
+
+    A trace or an observation is added to `export`, and a score to `decoded`. An invalid record is counted in `decoded`
+    as rejected.
+    """
     if "id" not in value:
         return False
     record = _fields(value)
@@ -161,7 +166,10 @@ def langfuse_score(value: Document) -> Score:
 
 
 def _fields(value: Document) -> Document:
-    """Return the fields that are set, with snake_case names. Blob storage uses snake_case, and the API camelCase."""
+    """Return the non-empty fields of a Langfuse record, with their names in snake_case.
+
+    Langfuse's blob storage exports use snake_case, but its API uses camelCase.
+    """
     return {_snake_case(name): item for name, item in value.items() if item not in _EMPTY}
 
 
@@ -251,7 +259,10 @@ def _metadata(value: Any, prefix: str) -> Attributes:
 
 
 def _object(value: Any) -> Document:
-    """Return a dict without its None values. `value` may also be JSON text, as in CSV and some JSON exports."""
+    """Return the dict `value` without its None values.
+
+    `value` may also be the JSON text of a dict, as it is in CSV files and some JSON exports.
+    """
     fields = parse_or_keep(value) or {}
     if not isinstance(fields, dict):
         raise BadRecordError(f"{str(value)[:40]!r} is not a JSON object")
@@ -263,9 +274,9 @@ def _time(moment: Any) -> int:
 
 
 def _hex_id(written: Any, digits: int) -> str:
-    """Convert a Langfuse id, which may be any text, to hex.
+    """Convert a Langfuse id, which may be any text, to an id of `digits` hex digits.
 
-    Hex of the right length is kept, a UUID loses its dashes, and anything else is hashed.
+    An id that already has that form apart from dashes, as a UUID may, keeps its digits. Any other id is hashed.
     """
     if written is None:
         raise BadRecordError("it has no id, or names no trace")

@@ -1,7 +1,8 @@
-"""Decodes and encodes OTLP JSON. Encoded spans and scores decode to the same spans and scores.
+"""Decodes and encodes OTLP JSON. Encoding spans or scores and decoding the result gives the same ones back.
 
 OTLP JSON differs from protobuf's own JSON: ids are hex, and unknown fields are ignored. Files may also use protobuf's
-snake_case names, or the names from before OTLP 1.0, which Tempo still writes. `to_standard_otlp` converts those.
+snake_case names, or the names from before OTLP 1.0, which Tempo still writes. `to_standard_otlp` converts both to the
+standard names.
 """
 
 import base64
@@ -64,7 +65,11 @@ def read_request(signal: str, body: bytes, decoded: DecodedBatch) -> None:
 
 
 def read_traces(document: Document, decoded: DecodedBatch) -> None:
-    """Add a document's spans to `decoded`. Raise BadRecordError only if the structure around the spans is invalid."""
+    """Add the spans of an OTLP JSON document to `decoded`.
+
+    An invalid span is only counted as rejected. BadRecordError is raised if the lists and objects that enclose the
+    spans are invalid.
+    """
     for origin, span in _records(document, "resourceSpans", "scopeSpans", "spans"):
         try:
             decoded.add_span(_span(typed(span, dict, "a span"), *origin()))
@@ -103,7 +108,10 @@ def typed(value: Any, kind: type[T], what: str) -> T:
 
 
 def objects(holder: Document, key: str) -> list[Document]:
-    """Return the list of objects under `key`."""
+    """Return `holder[key]`, which must be a list of JSON objects, or [] if it is absent.
+
+    Raise BadRecordError if it is anything else.
+    """
     return [typed(item, dict, f"each of {key}") for item in typed(holder.get(key), list, key)]
 
 
@@ -113,7 +121,10 @@ def text(holder: Document, key: str) -> str:
 
 
 def hex_id(written: str) -> str:
-    """Return an id as lower-case hex. Protobuf's JSON printer uses base64, which is recognized by its padding."""
+    """Return a trace id or a span id as lower-case hex.
+
+    `written` is either hex, or the base64 that protobuf's JSON printer writes, which is recognized by its final "=".
+    """
     if _HEX.fullmatch(written):
         return written.lower()
     if written.endswith("="):
@@ -123,7 +134,11 @@ def hex_id(written: str) -> str:
 
 
 def enum_number(value: Any, words: tuple[str, ...]) -> int:
-    """Parse an enum from its number, or its name with any prefix, such as SPAN_KIND_CLIENT. An unknown name is 0."""
+    """Return the number of an enum value that is written either as a number or as a name.
+
+    `words` lists the enum's names in order, without a prefix: SPAN_KIND_CLIENT matches "CLIENT". An unknown name gives
+    0.
+    """
     if type(number := _integer(value)) is int and abs(number) < 2**31:
         return number
     word = re.split("[._]", str(value))[-1].upper()
@@ -131,7 +146,10 @@ def enum_number(value: Any, words: tuple[str, ...]) -> int:
 
 
 def unsigned(value: Any, what: str, bits: int = 64) -> int:
-    """Parse an unsigned integer of at most `bits` bits. Null is 0."""
+    """Parse `value` as an unsigned integer of at most `bits` bits. None gives 0.
+
+    If it is invalid, raise BadRecordError, whose message calls the value `what`.
+    """
     number = _integer(value or 0)
     if type(number) is not int or not 0 <= number < 2**bits:
         raise BadRecordError(f"{what} must be a whole number of {bits} bits, and not negative")
@@ -247,7 +265,10 @@ def _value(wrapped: Any, depth: int) -> Any:
 
 
 def _integer(value: Any) -> Any:
-    """Parse a whole number from any JSON spelling of it. Return any other value unchanged."""
+    """Convert a whole number that is written as a string or a float, such as "7" or 7.0, to an int.
+
+    Return any other value unchanged.
+    """
     if isinstance(value, str):
         with suppress(ValueError):
             return int(value)
@@ -366,7 +387,7 @@ def _encode_value(value: Any) -> Document:
 
 
 def is_otlp(value: Document) -> bool:
-    """Return whether an object is an OTLP document, with standard or other key names."""
+    """Return whether a JSON object is an OTLP document. Its keys may be the standard, snake_case or pre-1.0 names."""
     if any(key in value for key in _STANDARD_ROOT_KEYS):
         return True
     groups = next((value[key] for key in _OTHER_ROOT_KEYS if isinstance(value.get(key), list)), ())
@@ -375,9 +396,9 @@ def is_otlp(value: Document) -> bool:
 
 
 def to_standard_otlp(document: Document) -> Document:
-    """Return an OTLP document with the standard key names.
+    """Return an OTLP document with any snake_case or pre-1.0 keys renamed to the standard ones.
 
-    Attribute names are values in OTLP JSON, so renaming keys changes none of them.
+    Attribute names are not affected, because OTLP JSON stores them as values, as in `{"key": "user_id", ...}`.
     """
     groups = document.get("resourceSpans", document.get("resourceLogs"))
     if isinstance(groups, list) and not any(isinstance(g, dict) and "instrumentationLibrarySpans" in g for g in groups):
@@ -386,7 +407,7 @@ def to_standard_otlp(document: Document) -> Document:
 
 
 def with_standard_keys(value: Any) -> Any:
-    """Return part of an OTLP document with the standard name for every key."""
+    """Return `value`, any part of an OTLP document, with snake_case and pre-1.0 keys renamed at every depth."""
     if isinstance(value, dict):
         return {_standard_key(key): with_standard_keys(item) for key, item in value.items()}
     return [with_standard_keys(item) for item in value] if isinstance(value, list) else value

@@ -55,8 +55,9 @@ class Ingested:
 
 
 def ingest(source: OtlpRequest | Iterable[Span | Score], privacy: PrivacyFilter) -> Ingested:
-    """Decode and redact spans and scores, and convert the spans to rows. Nothing is written: pass the result to a
-    writer.
+    """Decode and redact spans and scores, and convert the spans to rows.
+
+    This stores nothing. The caller must write the result to the store.
 
     Args:
         source: An OTLP request, or already decoded spans and scores, such as those from the SDK or a file.

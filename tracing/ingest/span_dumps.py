@@ -1,7 +1,8 @@
-"""Converts spans that were written one by one, by an SDK or a log pipeline, to OTLP JSON.
+"""Converts spans that an SDK or a log pipeline wrote as separate records to OTLP JSON.
 
-Their attributes are usually one plain object. Phoenix's DataFrame of spans is read here too. It has a column for each
-attribute, and nests the names that it does not know.
+Such a record usually has its attributes in one plain object. The rows of a DataFrame exported from Phoenix are read
+here too. That DataFrame has a column for each attribute, except that Phoenix groups the attributes that it does not
+know into nested objects.
 """
 
 import ast
@@ -95,7 +96,7 @@ def to_otlp(span: Document) -> Document:
 
 
 def one_span(span: Document, resource: list[Document], scope: Document) -> Document:
-    """Wrap an OTLP JSON span in a document."""
+    """Return an OTLP JSON document that holds just `span`, with the given resource attributes and scope."""
     return {
         "resourceSpans": [{"resource": {"attributes": resource}, "scopeSpans": [{"scope": scope, "spans": [span]}]}]
     }
@@ -142,8 +143,8 @@ def _pairs(attributes: Any) -> Any:
 def nanoseconds(moment: Any) -> Any:
     """Convert a time to nanoseconds since the epoch.
 
-    Accept a datetime, ISO text (UTC by default), JavaScript's [seconds, nanoseconds] pair, or a number. A number's unit
-    is the one that gives a year from 2017 to 2128.
+    Accept a datetime, ISO text (UTC by default), JavaScript's [seconds, nanoseconds] pair, or a number. A number may be
+    in seconds, milliseconds, microseconds or nanoseconds. The unit that gives a year from 2017 to 2128 is assumed.
     """
     match moment:
         case [int(seconds), int(rest)]:
@@ -164,13 +165,16 @@ def nanoseconds(moment: Any) -> Any:
 
 
 def _phoenix_attributes(row: Document) -> Attributes:
-    """Return the attributes in a Phoenix row's columns, under the names that their sender used."""
+    """Return the span attributes in a row exported from Phoenix, under their original dotted names."""
     cells = {name.removeprefix(_PHOENIX_PREFIX): cell for name, cell in row.items() if name.startswith(_PHOENIX_PREFIX)}
     return {key: value for name, cell in cells.items() for key, value in _flatten(name, _cell(name, cell), 0)}
 
 
 def _phoenix_kind(span: Document) -> Attributes:
-    """Restore the span kind attribute, which Phoenix's REST API moves to a field of its own."""
+    """Return the attribute `openinference.span.kind` for a span from Phoenix's REST API, and {} for any other span.
+
+    That API moves the attribute to the field `span_kind`.
+    """
     kind = span.get("span_kind")
     return {_PHOENIX_KIND: kind} if "context" in span and isinstance(kind, str) and kind != "UNKNOWN" else {}
 

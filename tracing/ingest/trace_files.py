@@ -165,9 +165,10 @@ def _read_otlp(document: otlp_json.Document, decoded: DecodedBatch) -> None:
 
 
 def _read_spans(document: otlp_json.Document, decoded: DecodedBatch) -> None:
-    """Read an OTLP document's spans, and refuse an attribute value that is in an unknown field.
+    """Add an OTLP document's spans to `decoded`.
 
-    An OTLP receiver must ignore unknown fields, but an import must not lose a file's values that way.
+    Raise `_UnsupportedFieldError` if an attribute's value is in an unknown field, instead of one such as `stringValue`.
+    An OTLP receiver must ignore unknown fields, but importing a file must not lose values silently.
     """
     before = len(decoded.spans)
     otlp_json.read_traces(document, decoded)

@@ -79,7 +79,7 @@ class PrivacyFilter:
         return self._redactor.value(json.loads(to_json(value))) if self._redacts else value
 
     def content(self, value: Any) -> Any:
-        """Redact an input, an output or similar content. Return None if content is not captured."""
+        """Redact an input, an output or similar content. Return None if the setting `capture_content` is off."""
         return self.value(value) if self.rules.capture_content else None
 
     def identity(self, value: Any) -> Any:
@@ -251,9 +251,10 @@ def _load_function(spec: str, folder: Path) -> Callable[[str], str]:
 
 
 def without_content(span: Span) -> Span:
-    """Return a span without its content. It keeps its ids, times, usage, metadata, model and user.
+    """Return a copy of `span` without its content, such as messages, tool arguments and error text.
 
-    Any unknown text may be content, so a text attribute is kept only if it is known not to be content.
+    The copy keeps the span's ids, times, usage, metadata, model and user. An unrecognized text attribute could hold
+    content, so it is removed too.
     """
     return dataclasses.replace(
         span,

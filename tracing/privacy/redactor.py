@@ -1,7 +1,7 @@
 """Finds private text and replaces it with placeholders, leaving all other bytes as they are.
 
-`Patterns` searches plain text with RE2, which never backtracks. `Redactor` applies it to text that may be JSON, quote
-JSON, or be JSON nested in JSON strings.
+`Patterns` searches plain text with RE2, a regex engine that never backtracks. `Redactor` applies those patterns to text
+that may contain JSON, including JSON that is escaped inside a JSON string.
 """
 
 import bisect
@@ -113,10 +113,10 @@ class Patterns:
         return self._anchored or self._hints.Match(text) is not None
 
     def may_match_unescaped(self, text: bytes) -> bool:
-        """Return False if no pattern could match `text` even after JSON unescaping, which is slow.
+        """Return False if no pattern could match `text`, even after its JSON escapes were undone.
 
-        The shortcut exists only when API keys are the only thing to redact. With other patterns, the result is always
-        True.
+        A False lets the caller skip the unescaping, which is slow. This check is possible only when API keys are the
+        only thing to redact. With any other patterns, the result is always True.
         """
         return self._key_hints is None or self._key_hints.Match(text) is not None
 
@@ -153,9 +153,10 @@ class Patterns:
 
 
 def _is_real(name: str | None, raw: bytes, start: int, end: int) -> bool:
-    """Return False for a known false positive of a built-in pattern.
+    """Return whether `raw[start:end]`, a match of the built-in pattern `name`, should really be redacted.
 
-    These are a card number with a wrong check digit, digits in a decimal fraction, and a key's prefix inside base64.
+    Return False for the known false positives: a card number with a wrong check digit, a card or phone number that is
+    part of a decimal number, and an API key's prefix that occurs by chance in base64 data.
     """
     if name == "key":
         return not (start >= 200 and _BASE64.fullmatch(raw, start - 200, end))
@@ -214,9 +215,10 @@ class Redactor:
         self.with_key_hints = patterns.with_key_hints
 
     def text(self, text: str) -> str:
-        """Redact text.
+        """Return `text` with its private parts replaced by placeholders.
 
-        A long JSON list is redacted and cached object by object, because many calls share a long system prompt.
+        A long JSON list of objects, such as messages, is redacted one object at a time, and each result is cached. So a
+        long system prompt that many calls share need not be searched again.
         """
         if len(text) > LONG_TEXT and (opening := _LIST_OF_OBJECTS.match(text)):
             head, *rest = text.split(opening[1])
@@ -247,14 +249,19 @@ class Redactor:
         return redacted
 
     def last_history(self, trace_id: str) -> str:
-        """Return the latest input messages that are remembered for a trace, or an empty string."""
+        """Return the unredacted JSON of the input messages of a trace's latest model call, or "" if it is not cached.
+        """
         return self._histories.get(trace_id, ("", ""))[0]
 
     def extend_clean_history(self, trace_id: str, earlier: str, text: str) -> bool:
-        """Remember `text` as the trace's latest input messages, if the previous ones needed no redaction.
+        """Return whether `text`, the JSON list of a model call's input messages, can be stored without redaction.
 
-        `earlier` must be the previous messages, as `last_history` returned them. The caller must have checked that the
-        messages that `text` adds to `earlier` need no redaction. Return whether `text` was remembered.
+        `text` must consist of `earlier`, the input messages of the trace's previous call, followed by new messages. The
+        caller must already have searched the new messages and found nothing private. So this method checks only
+        `earlier`. It returns True if `earlier` is the very string that is cached for `trace_id`, and redaction did not
+        change it.
+
+        When the result is True, `text` replaces `earlier` in the cache, unless it is too long to cache.
         """
         last, last_redacted = self._histories.get(trace_id, ("", ""))
         if is_clean := last is earlier and last_redacted is earlier:
@@ -281,7 +288,10 @@ class Redactor:
         return (type(value) is int and self._redact_number(str(value))) or value
 
     def name(self, name: str) -> str:
-        """Redact a field's name. The user's function never sees names, so it cannot break a message's structure."""
+        """Redact a field's name with the patterns only.
+
+        The user's redaction function is not applied to names, so that it cannot break a message's structure.
+        """
         return self._replace_short(name)
 
     def is_secret(self, name: str) -> bool:
@@ -344,7 +354,7 @@ class Redactor:
         return _TOKEN.sub(redact_token, text)
 
     def _string(self, body: str, depth: int) -> str:
-        """Redact the text between the quotes of a JSON string."""
+        """Redact `body`, the still-escaped text between the quotes of a JSON string. The result is escaped too."""
         plain = _unescape(body) if "\\" in body else body
         redacted = self._cached(plain, depth + 1)
         if redacted == plain:
@@ -380,9 +390,10 @@ def is_history(text: str) -> bool:
 
 
 def added_messages(earlier: str, text: str) -> str | None:
-    """Return the part of `text` that follows the messages of `earlier`. Both are JSON lists of messages.
+    """Return the JSON text of the messages that the list `text` has after those of the list `earlier`.
 
-    Return None unless `text` starts with exactly the messages of `earlier`, and then adds more.
+    Both arguments are JSON lists of messages. The result has no opening bracket, but keeps the closing one. Return None
+    unless `text` starts with exactly the messages of `earlier`, and then has more.
     """
     if earlier and (comma := _NEXT_OBJECT.match(text, len(earlier) - 1)) and text.startswith(earlier[:-1]):
         return text[comma.end() :]
@@ -395,7 +406,11 @@ def _names_a_secret(name: str) -> bool:
 
 
 def _unescape_once(raw: bytes) -> bytes:
-    """Undo one level of JSON escapes. The byte 0xFF, which UTF-8 never uses, stands in for an escaped backslash."""
+    """Undo one level of JSON escapes in `raw`.
+
+    During the work, each escaped backslash is replaced by the byte 0xFF, which UTF-8 never uses. That keeps it from
+    being read as the start of another escape.
+    """
     raw = raw.replace(b"\\\\", b"\xff").replace(b'\\"', b'"').replace(b"\\n", b"\n")
     if _BACKSLASH in raw:
         raw = _ESCAPES.sub(lambda found: _unescape(found[0].decode()).encode(errors="surrogatepass"), raw)

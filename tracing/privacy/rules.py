@@ -9,7 +9,10 @@ _PSEUDONYM = re.compile(r"\[redacted id_[0-9a-f]{16}\]")
 
 @dataclass(frozen=True)
 class PrivacyRules:
-    """The `[privacy]` settings, except the redaction function: a server never tells an agent what code to run."""
+    """The `[privacy]` settings, in the form that a server sends to its agents.
+
+    The user's redaction function is left out, because a server must never tell an agent what code to run.
+    """
 
     capture_content: bool = True
     redact: tuple[str, ...] = ()

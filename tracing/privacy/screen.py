@@ -1,8 +1,8 @@
-"""Finds the spans of a batch that certainly hold no API key, with one search for the whole batch.
+"""Finds the spans of a batch that certainly hold no API key, so that they can skip redaction.
 
-Most spans hold none. With a separate search for each value, the calls' overhead would exceed the searching, because RE2
-releases the GIL at each call. This module never changes a span. Any span that might hold a key is redacted in the usual
-way.
+Most spans hold no key. The whole batch is searched at once, because RE2 releases the GIL on every call, and that
+overhead would exceed the time spent searching short values. This module never changes a span. Any span that might hold
+a key is redacted in the usual way.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ _NEVER_KEYS = frozenset((int, float, bool, type(None)))
 
 
 class ScreenedFields(NamedTuple):
-    """The names of the attributes whose values must be searched."""
+    """The names of a span's attributes whose values must be searched for API keys."""
 
     inputs: tuple[str, ...]  # these may hold a model call's input messages
     others: tuple[str, ...]

@@ -54,7 +54,8 @@ _ONE_CALL = "disable_parallel_tool_use"
 class AnthropicMessages(WireProtocol):
     """The protocol of `POST /v1/messages`, and of `rawPredict` on Vertex AI.
 
-    If a stream ends within a tool call's input, the joined body has that `input` as text instead of as an object.
+    If a stream is cut off in the middle of a tool call's arguments, the body that is rebuilt from the stream has the
+    partial JSON text as that call's `input`, instead of an object.
     """
 
     name = "anthropic-messages"
@@ -330,7 +331,10 @@ def _read_turn(turn: Body) -> Iterator[Message]:
 
 
 def _read_content(content: str | list[Body]) -> str | list[Body]:
-    """Convert content blocks to chat parts, or to a string if there is only one text."""
+    """Convert Anthropic's content blocks to chat completions content.
+
+    The result is a string if the content is a single piece of text, and otherwise a list of parts.
+    """
     if isinstance(content, str):
         return content
     return content[0]["text"] if [block["type"] for block in content] == ["text"] else list(map(_read_part, content))
@@ -349,9 +353,10 @@ def _read_part(block: Body) -> Body:
 
 
 def _write_messages(messages: list[Message]) -> tuple[list[Body], list[Body]]:
-    """Convert messages to Anthropic's system blocks and turns.
+    """Convert chat messages to `(system, messages)`, the two fields of an Anthropic request.
 
-    A system message later in the conversation is sent as a user message, which keeps the prompt cache valid.
+    Only the system messages at the start go in `system`. A later one is sent as a user message, which keeps the prompt
+    cache valid.
     """
     opening = list(itertools.takewhile(lambda message: message["role"] in ("system", "developer"), messages))
     turns: list[Body] = []
@@ -392,7 +397,7 @@ def _calls(blocks: list[Body]) -> list[ToolCall]:
 
 
 def _blocks(message: Message) -> list[Body]:
-    """Convert one message to content blocks."""
+    """Convert one chat message to Anthropic's content blocks."""
     text = replace_surrogates(message_text(message))
     calls = tool_calls(message)
     if message["role"] == "tool":
@@ -418,7 +423,7 @@ def _tool_use(call: ToolCall) -> Body:
 
 
 def _safe_id(call_id: str) -> str:
-    """Replace the characters that Anthropic rejects, which another provider's call ids may contain."""
+    """Replace the characters that Anthropic rejects in a tool call's id. An id from another provider may have them."""
     return re.sub("[^a-zA-Z0-9_-]", "_", call_id)
 
 
@@ -461,7 +466,10 @@ def _read_usage(body: Body) -> Usage:
 
 
 def _read_tier(usage: Body, params: Body) -> str | None:
-    """Return one tier name, such as `fast+us`, for all the options that change Anthropic's rates."""
+    """Return the service tier that sets the price of an Anthropic call, or None if the call names none.
+
+    A non-standard speed, tier and region are joined into one name, such as `fast+us`.
+    """
     speed, region = (usage.get(name) or params.get(name) for name in ("speed", "inference_geo"))
     parts = (speed, usage.get("service_tier"), region)
     special = [str(part) for part in parts if part not in (None, "standard", "global", "not_available")]

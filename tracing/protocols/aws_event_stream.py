@@ -1,7 +1,8 @@
-"""Reading and writing AWS's binary event stream, whose payloads are JSON.
+"""Reads and writes AWS's binary event stream, whose payloads are JSON.
 
-A frame is its length, the length of its headers, a checksum of both lengths, the headers, the payload, and a checksum
-of all that. An event is `{type: payload}`, as boto3 returns it, and an exception is `{"error": {"code", "message"}}`.
+A frame consists of its own length, the length of its headers, a checksum of both lengths, the headers, the payload, and
+a checksum of everything before it. A decoded event is the dict `{type: payload}`, as in boto3. A decoded exception is
+`{"error": {"code": ..., "message": ...}}`.
 """
 
 import struct
@@ -44,7 +45,7 @@ class FrameDecoder:
 
 
 def encode_frame(event: dict[str, Any]) -> bytes:
-    """Encode one event or exception."""
+    """Encode one event or exception as a binary frame of AWS's event stream."""
     ((name, payload),) = event.items()
     kind = "event"
     if name == "error":
@@ -63,7 +64,7 @@ def _string_header(name: bytes, value: bytes) -> bytes:
 
 
 def _read_headers(data: bytes) -> dict[str, str]:
-    """Return the headers whose values are strings."""
+    """Parse a frame's binary headers. Return those whose values are strings, and skip the others."""
     headers, start = {}, 0
     while start < len(data):
         end = start + 1 + data[start]

@@ -1,4 +1,7 @@
-"""The interface of a wire protocol, and the requests, replies and errors that are the same in all of them."""
+"""The interface of a wire protocol, and provider-neutral types for requests, replies and errors.
+
+A wire protocol is the format of one provider's HTTP API for calling a model.
+"""
 
 import os
 from abc import ABC, abstractmethod
@@ -56,7 +59,7 @@ class WireReply:
         id: The provider's id for the reply.
         finish_reason: "stop", "tool_calls", "length" or "content_filter". Any other reason keeps the provider's own
             word.
-        service_tier: The tier that decides the rates.
+        service_tier: The provider's service tier, such as "flex", which affects the price.
         billed_usd: The cost, if the provider reports it.
         stop_reason: The provider's own word for why the reply ended, if it may differ from `finish_reason`.
         embeddings: The vectors of an embeddings reply, each as it came: a list of numbers, or base64 text.
@@ -112,16 +115,19 @@ class StreamReader(ABC):
             self.add(event)
 
     def decode(self, data: bytes) -> list[Body]:
-        """Return the events that these bytes complete. Empty bytes mark the end."""
+        """Parse the next bytes of the stream, and return the events that are now complete. Empty bytes mark the end."""
         return self._decoder.decode(data)
 
     @abstractmethod
     def add(self, event: Body) -> str:
-        """Add an event, and return the text that it adds to the answer."""
+        """Add one parsed event to the reply. Return the new answer text in that event, or "" if it has none."""
 
     @abstractmethod
     def body(self) -> Body:
-        """Return the reply so far. If the stream reported an error, `WireProtocol.read_error` finds it there."""
+        """Return the reply so far, in the form of an unstreamed body.
+
+        If the stream reported an error, the body includes it, and `WireProtocol.read_error` will find it.
+        """
 
     def new_calls(self) -> list[ToolCall]:
         """Return the tool calls that have finished streaming since this method was last called, in order."""
@@ -132,8 +138,8 @@ class StreamReader(ABC):
 class WireProtocol(ABC):
     """One provider's HTTP API for calling a model.
 
-    No method changes its arguments, but a result may share parts with them. A reader that is given JSON of another
-    shape raises one of `UNREADABLE`.
+    No method changes its arguments, but a result may share objects with them. A method that parses a request or a reply
+    raises one of the exceptions in `UNREADABLE` if the JSON does not have the expected shape.
 
     Attributes:
         name: The protocol's name in stored spans and in messages, such as `openai-chat`.
@@ -150,10 +156,13 @@ class WireProtocol(ABC):
 
     @abstractmethod
     def matches(self, path: str) -> bool:
-        """Return whether a POST to this path is a model call. The path has no query and no final slash."""
+        """Return whether a POST to `path` may be a call in this protocol. `path` has no query and no final slash."""
 
     def accepts(self, url: str, body: Body) -> bool:
-        """Return whether a body sent to a matching path is this protocol's, since other services use such paths too."""
+        """Return whether `body` is a request in this protocol, given that `matches` has accepted the path of `url`.
+
+        The path alone is not enough, because other services use the same paths.
+        """
         return True
 
     @abstractmethod
@@ -166,18 +175,21 @@ class WireProtocol(ABC):
 
     @abstractmethod
     def read_reply(self, body: Body, request: WireRequest) -> WireReply:
-        """Parse the reply to `request`. Check `read_error` first."""
+        """Parse `body`, the provider's reply to `request`. Call `read_error` first, to rule out an error response."""
 
     @abstractmethod
     def write_reply(self, reply: WireReply, request: WireRequest) -> Body:
-        """Build the unstreamed body of a reply, which may come from another protocol. Unknown counts become zero."""
+        """Build the body that this provider would send for `reply`, unstreamed.
+
+        `reply` may have been read from another protocol. Unknown token counts are written as zero.
+        """
 
     def stream_reader(self, request: WireRequest) -> StreamReader:
         """Return a new reader for the streamed reply to `request`."""
         raise CheckreinError(f"The protocol {self.name} has no streams.")
 
     def write_stream(self, body: Body, request: WireRequest) -> Iterator[bytes]:
-        """Split the complete reply `body` into encoded stream events. Joining them again loses nothing."""
+        """Split the complete reply `body` into encoded stream events, from which a `StreamReader` can rebuild it."""
         raise CheckreinError(f"The protocol {self.name} has no streams.")
 
     def content_type(self, request: WireRequest) -> str:
@@ -203,7 +215,10 @@ class WireProtocol(ABC):
         )
 
     def write_error(self, fault: WireFault) -> tuple[dict[str, str], Body]:
-        """Return the headers, other than the content type, and the JSON body that report an error."""
+        """Return `(headers, body)` for a response that reports `fault` in this provider's format.
+
+        The headers do not include the content type.
+        """
         kind = "server_error" if (fault.status or 500) >= 500 else "invalid_request_error"
         return {}, {"error": {"message": fault.message, "type": kind, "param": None, "code": fault.code}}
 
@@ -212,20 +227,21 @@ class WireProtocol(ABC):
         return body
 
     def split_headers(self, body: Body) -> tuple[dict[str, str], Body]:
-        """Return the headers, other than the content type, and the body to send for an unstreamed reply.
+        """Return `(headers, body)` for sending the unstreamed reply `body` to a client.
 
-        This undoes `with_headers`.
+        Values that `with_headers` copied into the body are moved back to the headers. The headers do not include the
+        content type.
         """
         return {}, body
 
     def with_model(self, url: str, body: Body, model: str) -> tuple[str, Body]:
-        """Return the URL and the body of the same request to another model."""
+        """Return the request's `(url, body)`, changed so that the request goes to `model`."""
         return url, body | {"model": model}
 
     def with_param(self, url: str, body: Body, name: str, value: Any) -> Body:
-        """Return the body with a parameter set, or removed if `value` is None.
+        """Return the request `body` with the parameter `name` set to `value`, or removed if `value` is None.
 
-        `name` is as in `WireRequest.params`, or a dotted path in the body.
+        `name` is either a name that `WireRequest.params` uses, such as `max_tokens`, or a dotted path in the body.
 
         Raises:
             CheckreinError: If the protocol has no such parameter.
@@ -254,12 +270,15 @@ def without(fields: Body, *names: str) -> Body:
 
 
 def tool_spec(name: str, description: str | None, parameters: Body | None) -> Body:
-    """Return an entry of `WireRequest.tools`."""
+    """Return a tool's definition in the form that `WireRequest.tools` uses."""
     return {"name": name, "description": description or "", "parameters": parameters or {"type": "object"}}
 
 
 def finish_reason_of(reply: WireReply) -> str:
-    """Return why `reply` ended: "stop", "tool_calls", "length" or "content_filter".  All protocols have these."""
+    """Return why `reply` ended, as one of the four reasons that every protocol can express.
+
+    They are "stop", "tool_calls", "length" and "content_filter".
+    """
     if reply.finish_reason in ("length", "content_filter"):
         return reply.finish_reason
     return "tool_calls" if reply.message.get("tool_calls") else "stop"

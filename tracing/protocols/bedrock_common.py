@@ -1,4 +1,7 @@
-"""What Amazon Bedrock's protocols share: the model in the URL, errors, binary streams, and counts in headers."""
+"""Code that Amazon Bedrock's protocols share.
+
+It handles the model's id in the URL, errors, binary streams, and the token counts in response headers.
+"""
 
 import re
 from collections.abc import Mapping
@@ -37,10 +40,10 @@ _TIER_HEADERS = {"serviceTier": "x-amzn-bedrock-service-tier", "latency": "x-amz
 
 
 class BedrockProtocol(WireProtocol):
-    """A protocol of Bedrock's runtime, at `/model/NAME/ACTION`.
+    """The base class of Bedrock's protocols, whose URL paths have the form `/model/NAME/ACTION`.
 
     Attributes:
-        action: The last part of an unstreamed call's path.
+        action: The ACTION in the path of an unstreamed call: "converse" or "invoke".
     """
 
     provider = "aws.bedrock"
@@ -135,7 +138,10 @@ def completed_usage(usage: Usage, body: Body) -> Usage:
 
 
 def tier_name(tier: str | None, latency: str | None) -> str | None:
-    """Return one tier name, such as `priority+optimized`, for the two options that change Bedrock's rates."""
+    """Return the service tier that sets the price of a Bedrock call.
+
+    Both `tier` and `latency` affect the price, so their non-default values are joined, as in `priority+optimized`.
+    """
     return "+".join(part for part in (tier, latency) if part not in (None, "default", "standard")) or tier
 
 

@@ -45,7 +45,8 @@ _PADDING = "p"  # random text that hides an event's length
 class BedrockConverse(BedrockProtocol):
     """The protocol of `POST /model/NAME/converse` and `/converse-stream`.
 
-    If a stream ends within a tool call's input, the joined body has that `input` as text instead of as an object.
+    If a stream is cut off in the middle of a tool call's arguments, the body that is rebuilt from the stream has the
+    partial JSON text as that call's `input`, instead of an object.
     """
 
     name = "bedrock-converse"
@@ -241,8 +242,9 @@ def stream_events(body: Body) -> Iterator[Body]:
 
 
 def _split_block(block: Body) -> tuple[Body, list[Body]]:
-    """Split a content block for streaming. Return `(start, deltas)`, where `start` is empty if it needs no start
-    event.
+    """Split a content block into `(start, deltas)`, the payloads of the events that stream it.
+
+    `start` is empty if the block needs no start event.
     """
     kind, value = next(iter(block.items()))
     if kind == "toolUse":
@@ -259,7 +261,7 @@ def _split_block(block: Body) -> tuple[Body, list[Body]]:
 
 
 def _joined_bytes(pieces: list[Body], name: str) -> str:
-    """Join the base64 texts that the pieces have under `name`."""
+    """Concatenate the base64 data in the field `name` of each of `pieces`, and return it as one base64 string."""
     texts: list[str] = [piece[name] for piece in pieces if piece.get(name)]
     return texts[0] if len(texts) == 1 else base64.b64encode(b"".join(map(base64.b64decode, texts))).decode()
 

@@ -1,6 +1,7 @@
-"""Amazon Bedrock's Invoke API, for the models that take messages.
+"""Amazon Bedrock's Invoke API, for the models that take a list of messages.
 
-Invoke passes each model's own JSON through, so each class here wraps the protocol that the model's maker defined.
+With Invoke, requests and replies are in the JSON format of the model's maker, such as Anthropic. So the classes here
+wrap the protocols that already read and write those formats.
 """
 
 import base64
@@ -30,7 +31,10 @@ from .sse import EventDecoder, parse_body
 
 
 class InvokeProtocol(BedrockProtocol):
-    """The protocol of `POST /model/NAME/invoke` and `/invoke-with-response-stream`, for one kind of body."""
+    """The base class for `POST /model/NAME/invoke` and `/invoke-with-response-stream`.
+
+    The body's format depends on the model, and each subclass handles one format.
+    """
 
     name = "bedrock-invoke"
     action = "invoke"
@@ -63,8 +67,9 @@ class InvokeProtocol(BedrockProtocol):
         return old == new
 
     def _chunks(self, body: Body, request: WireRequest) -> Iterator[Body]:
-        """Split the complete reply `body` into stream events in the model's format. By default, it is a single
-        event.
+        """Split the complete reply `body` into stream events in the model's own format.
+
+        By default, the whole body is one event.
         """
         yield body
 
@@ -84,7 +89,10 @@ class InvokeProtocol(BedrockProtocol):
 
 
 class ChunkReader(FrameReader):
-    """Unwraps the chunks of an Invoke stream, and gives them to the reader of the model's own events."""
+    """Reads a stream from Bedrock's Invoke API.
+
+    Each chunk holds one base64-encoded event in the model's own format. That event is decoded and passed to `inner`.
+    """
 
     def __init__(self, inner: StreamReader) -> None:
         super().__init__()
@@ -211,7 +219,7 @@ class InvokeChat(_WrappedProtocol):
 
 
 class _MistralAwareReader(StreamReader):
-    """Reads chat chunks. Mistral's have a `message` in place of the `delta`."""
+    """Reads a chat completions stream, including Mistral's variant, whose chunks have `message` instead of `delta`."""
 
     def __init__(self, inner: StreamReader) -> None:
         super().__init__()

@@ -23,8 +23,9 @@ _EMPTY = "(empty)"  # the API rejects blank text
 
 
 def read_turn(role: str, blocks: list[Body]) -> Iterator[Message]:
-    """Convert the content `blocks` of one Converse message to chat messages. Each tool result becomes its own
-    message.
+    """Convert the content `blocks` of one Converse message to chat messages.
+
+    Each tool result becomes a separate message.
     """
     blocks = [block for block in blocks if "cachePoint" not in block]
     if role == "assistant":
@@ -51,8 +52,9 @@ def read_message(blocks: list[Body]) -> Message:
 
 
 def calls_in(blocks: list[Body]) -> list[ToolCall]:
-    """Return the tool calls in `blocks` that the application must run. Calls of Bedrock's built-in tools are left
-    out.
+    """Return the tool calls in `blocks` that the application must run.
+
+    Calls of Bedrock's built-in tools are left out.
     """
     uses = (block["toolUse"] for block in blocks if "toolUse" in block)
     return [
@@ -63,10 +65,11 @@ def calls_in(blocks: list[Body]) -> list[ToolCall]:
 
 
 def write_messages(messages: list[Message], *, has_tools: bool, has_status: bool) -> tuple[list[Body], list[Body]]:
-    """Convert messages to system blocks and turns, which alternate and start with the user's.
+    """Convert chat messages to `(system, messages)`, the two fields of a Converse request.
 
-    The API rejects calls and results in a request without tools, so they are then written as text. `has_status` says
-    whether the model accepts a `status` on a result.
+    The returned messages start with the user's, and alternate between the user and the assistant. If `has_tools` is
+    false, tool calls and their results are written as plain text, because the API rejects them in a request that
+    defines no tools. `has_status` says whether the model accepts a `status` field on a tool result.
     """
     opening = list(itertools.takewhile(lambda message: message["role"] in ("system", "developer"), messages))
     turns: list[Body] = []
@@ -87,7 +90,7 @@ def write_messages(messages: list[Message], *, has_tools: bool, has_status: bool
 
 
 def write_blocks(message: Message) -> list[Body]:
-    """Convert a message that is not a tool's result to content blocks."""
+    """Convert a chat message's content and tool calls to Converse's content blocks."""
     text, calls = message_text(message), tool_calls(message)
     original = message.get(BEDROCK_BLOCKS) or []
     if original and (_text(original), calls_in(original)) == (text, calls):  # unedited, so send the original blocks
@@ -112,7 +115,10 @@ def _text(blocks: list[Body]) -> str:
 
 
 def _read_content(blocks: list[Body]) -> str | list[Body]:
-    """Convert blocks to chat parts, or to a string if there is only one text."""
+    """Convert Converse's content blocks to chat completions content.
+
+    The result is a string if the content is a single piece of text, and otherwise a list of parts.
+    """
     parts = list(map(_read_part, blocks))
     return parts[0]["text"] if [part["type"] for part in parts] == ["text"] else parts
 

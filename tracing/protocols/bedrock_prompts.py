@@ -1,6 +1,6 @@
 """Amazon Bedrock's Invoke API, for the models that take one prompt and return one text.
 
-These differ only in the names of their fields, so each model's class just lists those names.
+These models' formats differ mainly in their field names, so each model's class mostly just lists those names.
 """
 
 from collections.abc import Iterator, Mapping
@@ -84,8 +84,9 @@ class _PromptProtocol(InvokeProtocol):
         return super().with_param(url, body, name, [value] if name == "stop" and isinstance(value, str) else value)
 
     def joined(self, head: Body, result: Body) -> Body:
-        """Build a reply's body from `head`, its top-level fields, and `result`, the fields of its one generated
-        text.
+        """Build a reply's body from `head` and `result`.
+
+        `head` has the fields about the whole reply, and `result` has the fields about its one generated text.
         """
         return head | ({self.results: [result]} if self.results else result)
 
@@ -162,7 +163,7 @@ class _Titan(_PromptProtocol):
 
 
 class _CommandR(_PromptProtocol):
-    """Cohere Command R, whose request has the earlier messages beside the prompt."""
+    """Cohere Command R. Its request has the latest message in `message`, and the earlier ones in `chat_history`."""
 
     family, telltale, prompt, reason = "cohere", "chat_history", "message", "finish_reason"
     stop_words = ("COMPLETE", "MAX_TOKENS")

@@ -23,9 +23,10 @@ class UsageCounts:
         self._unread = dict(_flattened(usage))
 
     def take(self, *paths: str) -> int | None:
-        """Return the count under these alternative paths, or None, and mark it as read. The first nonzero one wins.
+        """Return the count at one of `paths`, which are alternative names for it, and mark that count as read.
 
-        If another of the paths holds a different count, that one stays unread, which makes the usage inexact.
+        The first nonzero count is used, and the result is None if no path is present. If another path holds a different
+        nonzero count, that path stays unread, so `checked` marks the usage as inexact.
         """
         given = {path: self._unread[path] for path in paths if path in self._unread}
         first = next(filter(None, given.values()), 0 if given else None)

@@ -1,4 +1,4 @@
-"""Read the fields that Gemini and Bedrock nest or split, where chat completions has one value."""
+"""Helpers for the Gemini and Bedrock protocols, which nest their parameters and do not take data URLs."""
 
 import re
 from collections.abc import Mapping

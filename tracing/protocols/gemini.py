@@ -62,7 +62,7 @@ _BUDGET, _LEVEL = (f"generationConfig.thinkingConfig.thinking{name}" for name in
 
 
 class GoogleProtocol(WireProtocol):
-    """A protocol of Google's, which names the model in the URL."""
+    """The base class of Google's protocols, in which the URL names the model."""
 
     provider = "gcp.gemini"
 
@@ -82,11 +82,11 @@ class GoogleProtocol(WireProtocol):
 class Gemini(GoogleProtocol):
     """The protocol of `POST /models/NAME:generateContent` and `:streamGenerateContent`.
 
-    A tool call may come without an id. It then gets one from its position in the conversation, so that a reply and the
-    later requests that repeat it agree.
+    Gemini may return a tool call without an id. An id is then made from the call's position in the conversation. So the
+    call has the same id in the reply as in the later requests that include it.
 
     Args:
-        id_prefix: Text to put in the ids that a reply's calls get.
+        id_prefix: Text to include in the ids that are made for a reply's tool calls.
     """
 
     name = "gemini"

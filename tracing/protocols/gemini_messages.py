@@ -25,7 +25,10 @@ def camel_name(name: str) -> str:
 
 
 def camel(fields: Body) -> Body:
-    """Return the fields under their camelCase names. The API takes snake_case too, and clients mix the two."""
+    """Return `fields` with camelCase keys, and without None values.
+
+    Gemini's API accepts both camelCase and snake_case, and clients mix the two.
+    """
     return {camel_name(name): value for name, value in fields.items() if value is not None}
 
 
@@ -35,14 +38,18 @@ def as_list(value: object) -> list[Body]:
 
 
 def made_up_ids(start: int, prefix: str = "") -> Iterator[str]:
-    """Yield ids for tool calls that have none. They are numbered by position in the conversation, from `start`."""
+    """Yield ids for tool calls to which Gemini gave none.
+
+    Each id ends in the call's position in the conversation. `start` is the number of calls that came earlier.
+    """
     return (f"{MADE_UP_ID}{prefix}{number}" for number in itertools.count(start + 1))
 
 
 def read_contents(contents: list[Body]) -> Iterator[Message]:
-    """Convert turns to messages. A result without an id belongs to the first unanswered call of its function.
+    """Convert `contents`, the conversation in a Gemini request, to chat messages.
 
-    A client that streams may keep each chunk as a turn, so consecutive turns of the model are joined.
+    A tool result that has no id is matched to the first unanswered call of the same function. Consecutive turns of the
+    model are joined into one message, because a streaming client may have stored each chunk as a separate turn.
     """
     ids, unanswered = made_up_ids(0), list[ToolCall]()
     for is_model, turns in itertools.groupby(contents, lambda turn: turn.get("role") == "model"):
@@ -86,10 +93,10 @@ def text_of(parts: list[Body]) -> str:
 
 
 def write_messages(messages: list[Message]) -> tuple[list[Body], list[Body]]:
-    """Convert messages to the parts of the system instruction, and to turns.
+    """Convert chat messages to the parts of Gemini's `systemInstruction`, and the turns of its `contents`.
 
-    All the results of a turn's calls go in one turn that holds nothing else, as the API requires. A system message
-    later in the conversation is sent as a user message.
+    As the API requires, the results of one turn's tool calls all go in a single turn that holds nothing else. A system
+    message that is not at the start of the conversation is sent as a user message.
     """
     opening = list(itertools.takewhile(lambda message: message["role"] in ("system", "developer"), messages))
     turns: list[Body] = []
@@ -110,7 +117,7 @@ def write_messages(messages: list[Message]) -> tuple[list[Body], list[Body]]:
 
 
 def write_parts(message: Message) -> list[Body]:
-    """Convert a message that is not a tool's result to parts."""
+    """Convert a chat message to Gemini's parts. The message must not be a tool result."""
     text, calls = message_text(message), tool_calls(message)
     original = message.get(GEMINI_PARTS) or []
     signed = [part for part in original if "functionCall" in part]

@@ -49,7 +49,10 @@ class _StreamedCandidate:
         return {"content": {"role": "model", "parts": parts}} | self.fields
 
     def _add_call(self, part: Body) -> list[Body]:
-        """Add a call, or a piece of one: Vertex AI can stream the arguments, one value at a time."""
+        """Add `part`, which is a tool call or a fragment of one, since Vertex AI can stream a call's arguments.
+
+        Return a list with the whole call if it is now complete, and otherwise an empty list.
+        """
         piece = part["functionCall"]
         if piece.get("name") or self._open_call is None:
             self._open_call = part | {"functionCall": without(piece, "partialArgs", "willContinue")}
@@ -65,10 +68,12 @@ class _StreamedCandidate:
 
 
 class GeminiReader(StreamReader):
-    """Reads server-sent events, or the JSON array that a request without `alt=sse` gets.
+    """Reads a streamed Gemini reply.
+
+    The reply consists of server-sent events if the request's URL had `alt=sse`. Otherwise, it is one JSON array.
 
     Args:
-        ids: The ids for calls that have none.
+        ids: The ids to give to tool calls that arrive without one.
     """
 
     def __init__(self, ids: Iterator[str]) -> None:
@@ -126,7 +131,10 @@ class GeminiReader(StreamReader):
 
 
 def stream_chunks(body: Body) -> Iterator[Body]:
-    """Yield the chunks that stream a reply: one for each part, with the finish reason and the usage in the last."""
+    """Split the complete reply `body` into the chunks that Gemini would send to stream it.
+
+    Each part of the content gets one chunk. The last of those also has the finish reason and the usage.
+    """
     pieces = []
     for candidate in body.get("candidates") or ():
         content = candidate.get("content") or {}

@@ -155,14 +155,15 @@ class OpenAIChat(OpenAIProtocol):
 
 
 class _Pieces(list[str]):
-    """A text that is still arriving. It is joined once, at the end."""
+    """The fragments of a string that is still being streamed. They are joined only once, when the stream ends."""
 
 
 class _StreamedChoice:
-    """One choice of a streamed completion.
+    """Collects one of the `choices` of a streamed chat completion.
 
-    The SDK's accumulator handles only OpenAI's own streams. Other servers repeat roles and ids (which it would
-    concatenate), omit a call's index, and send usage before the last chunk.
+    The OpenAI SDK's accumulator is not used, because it handles only OpenAI's own streams. Other servers repeat roles
+    and ids, which that accumulator would concatenate. They may also omit a tool call's index, or send the usage before
+    the last chunk.
     """
 
     def __init__(self, index: int) -> None:
@@ -173,7 +174,7 @@ class _StreamedChoice:
         self._latest_calls: dict[int | None, Body] = {}  # by index
 
     def add(self, piece: Body) -> str:
-        """Add a chunk's part of this choice, and return its visible text."""
+        """Add `piece`, this choice's entry in one chunk. Return the answer text that it adds, without any reasoning."""
         for key, value in piece.items():
             if value and key not in ("delta", "message", "index"):
                 _merge(self.fields, {key: value})
@@ -285,7 +286,10 @@ def _joined(value: Any) -> Any:
 
 
 def _split_choice(choice: Body) -> Iterator[Body]:
-    """Yield a choice as a stream sends it: the role and reasoning, the text, each tool call, and the finish reason."""
+    """Split one choice of a complete reply into the pieces that a stream would send.
+
+    In order, the pieces hold the role and any reasoning, the text, each tool call, and the finish reason.
+    """
     message, open_choice = choice.get("message") or {}, {"index": choice.get("index", 0), "finish_reason": None}
     late = {key: message[key] for key in ("content", "refusal", "annotations") if message.get(key)}
     opening = {"role": "assistant"} | without(message, "tool_calls", *late)

@@ -1,4 +1,4 @@
-"""What OpenAI's three protocols share: Azure's deployments, and the cost that OpenRouter adds to the usage."""
+"""Code that OpenAI's protocols share: reading Azure's deployment names, and the cost that OpenRouter reports."""
 
 import re
 from urllib.parse import quote, unquote
@@ -9,7 +9,7 @@ _DEPLOYMENT = re.compile(r"(?<=/openai/deployments/)[^/?]+")
 
 
 class OpenAIProtocol(WireProtocol):
-    """A protocol that names the model in the body, and at Azure in the URL too."""
+    """The base class of OpenAI's protocols. The request's body names the model, and on Azure so does the URL."""
 
     provider = "openai"
 
@@ -28,9 +28,9 @@ def model_of(url: str, body: Body) -> str:
 
 
 def read_bill(usage: Body) -> float | None:
-    """Return the dollars that OpenRouter reports for a call, or None if they are unknown.
+    """Return a call's cost in dollars, as OpenRouter reports it in `usage`, or None if the cost is unknown.
 
-    When the user brings their own key, the upstream provider's charge is added.
+    If the user gave OpenRouter their own API key for the model's provider, the result includes that provider's charge.
     """
     cost = usage.get("cost")
     if not isinstance(cost, int | float):

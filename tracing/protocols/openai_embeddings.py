@@ -13,7 +13,7 @@ from .openai_common import OpenAIProtocol, model_of, read_bill
 
 
 class OpenAIEmbeddings(OpenAIProtocol):
-    """The protocol of `POST /embeddings`. An input that is a list of tokens is read as its JSON text."""
+    """The protocol of `POST /embeddings`. An input that is a list of token ids is read as the JSON text of that list."""
 
     name = "openai-embeddings"
     operation = "embeddings"
@@ -60,7 +60,10 @@ class OpenAIEmbeddings(OpenAIProtocol):
 
 
 def _encoded(vector: Any, *, as_text: bool) -> Any:
-    """Return a vector as a list of numbers, or as the base64 text of its little-endian 32-bit floats."""
+    """Return an embedding `vector` as base64 text if `as_text` is true, and otherwise as a list of numbers.
+
+    `vector` may be in either form. The base64 text encodes little-endian 32-bit floats.
+    """
     if isinstance(vector, str) == as_text:
         return vector
     if as_text:

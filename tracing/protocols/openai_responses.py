@@ -284,7 +284,10 @@ def _is_from_model(item: Body) -> bool:
 
 
 def _read_input(items: list[Body]) -> Iterator[Message]:
-    """Convert input items to messages. The items of one model turn become one message."""
+    """Convert the input `items` of a Responses API request to chat messages.
+
+    Consecutive items from the model, such as its reasoning, text and tool calls, become one assistant message.
+    """
     for is_from_model, group in itertools.groupby(itertools.filterfalse(_is_reference, items), _is_from_model):
         if is_from_model:
             yield _read_message(list(group))
@@ -299,7 +302,10 @@ def _read_input(items: list[Body]) -> Iterator[Message]:
 
 
 def _read_content(content: Any) -> str | list[Body]:
-    """Convert content to chat parts, or to a string if there is only one text."""
+    """Convert the Responses API's content to chat completions content.
+
+    The result is a string if the content is a single piece of text, and otherwise a list of parts.
+    """
     if not isinstance(content, list) or not all(isinstance(part, dict) and "type" in part for part in content):
         return to_text(content)
     parts = list(map(_read_part, content))
@@ -340,7 +346,7 @@ def _parts(item: Body) -> list[Body]:
 
 
 def _text(items: list[Body]) -> str:
-    """Return the text of the items. If there is a final answer, the commentary before it is omitted."""
+    """Return the text of a reply's output `items`. If any have the phase "final_answer", only those are used."""
     answering = [item for item in items if item.get("phase") == "final_answer"] or items
     return "".join(part.get("text") or part.get("refusal") or "" for item in answering for part in _parts(item))
 
@@ -354,7 +360,10 @@ def _calls(items: list[Body]) -> list[ToolCall]:
 
 
 def _original_items(message: Message) -> list[Body]:
-    """Return the Responses API items that `message` was parsed from. The list is empty if it has been edited since."""
+    """Return the Responses API items that `message` was parsed from.
+
+    The list is empty if the message did not keep its items, or if its text or tool calls have been edited since.
+    """
     items = message.get(RESPONSES_ITEMS) or []
     return (
         list(items) if items and (_text(items), _calls(items)) == (message_text(message), tool_calls(message)) else []

@@ -28,8 +28,9 @@ PROTOCOLS: tuple[WireProtocol, ...] = (
 def protocol_for(url: str, body: Body | None = None) -> WireProtocol | None:
     """Return the protocol of a POST to `url`, or None if it is not a model call.
 
-    Only the end of the path counts, so any host and any prefix will do. Ask first without the body, to leave other
-    traffic unread, and then with it, since the body can rule a protocol out or decide between two.
+    Only the end of the URL's path is checked, so the host and any path prefix do not matter. Call this first without
+    `body`, so that the bodies of unrelated requests are never read. If that finds a protocol, call it again with
+    `body`, which can rule the protocol out or decide between two.
     """
     path = url.partition("?")[0].rstrip("/")
     for protocol in PROTOCOLS:

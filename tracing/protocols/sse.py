@@ -47,7 +47,7 @@ class EventDecoder:
 
 
 def encode_event(data: dict[str, Any] | str, name: str | None = None) -> bytes:
-    """Encode one event. Text, such as `[DONE]`, is sent as it is."""
+    """Encode one server-sent event. A dict is written as JSON, and a string such as `[DONE]` is written unchanged."""
     head = f"event: {name}\n" if name else ""
     return f"{head}data: {data if isinstance(data, str) else to_json(data)}\n\n".encode()
 

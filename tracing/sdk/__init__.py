@@ -5,12 +5,13 @@ span processor to OpenTelemetry. The processor puts each finished span in a back
 batches `delivery.py` redacts and sends. `task_context.py` tracks the running task, and `observation.py` collects the
 spans of evaluations and replays.
 
-`hooks/` sees model calls in HTTP clients, and `call_recorder.py` makes a span of each, from `call_attributes.py`.
+`hooks/` intercepts model calls in HTTP clients. `call_recorder.py` makes a span of each call, with the attributes that
+`call_attributes.py` builds.
 `content_switches.py` decides whether that span keeps text, and `open_spans.py` finds its parent.
-`credentials.py` keeps keys out of its parameters.
-`late_reports.py` marks other reports of the call that end up in another trace.
+`credentials.py` keeps API keys out of the span's recorded parameters.
+`late_reports.py` marks another instrumentation's span of the same call as a duplicate, if it is in another trace.
 
-Nothing here may import DuckDB, pyarrow, pandas, NumPy or Streamlit, and gRPC only to forward spans over gRPC.
+Nothing here may import DuckDB, pyarrow, pandas, NumPy or Streamlit. gRPC is imported only to forward spans over gRPC.
 """
 
 import lazy_loader

@@ -40,7 +40,10 @@ _SERVER_LISTS = ("tools", "mcp_servers", "data_sources")
 
 
 def identity_attributes(protocol: WireProtocol, url: str, request: WireRequest | None) -> Attributes:
-    """Return what was called and where. These hold no content."""
+    """Return the span attributes that identify a call, such as its provider, model and host.
+
+    They hold no message text.
+    """
     tier = request.params.get("service_tier") if request else None
     return _endpoint_attributes(protocol, url, request.model if request else "") | {
         names.REQUEST_STREAM: (request and request.stream) or None,
@@ -71,7 +74,7 @@ def _provider(protocol: WireProtocol, host: str, port: int | None, model: str) -
 
 
 def request_content(request: WireRequest) -> Attributes:
-    """Return the messages, tools and parameters of a request."""
+    """Return the span attributes that hold a request's messages, tools and parameters."""
     params = request.params | ({"output_schema": request.output_schema} if request.output_schema else {})
     tools = [{"type": "function", **tool} for tool in request.tools]
     return {
@@ -83,7 +86,11 @@ def request_content(request: WireRequest) -> Attributes:
 
 
 def reply_attributes(reply: WireReply, is_whole: bool) -> Attributes:
-    """Return a reply's usage and labels. These hold no content."""
+    """Return the span attributes that describe a reply, such as its token counts, model and finish reason.
+
+    They hold no message text. If `is_whole` is false, the reply was cut short, so the output token counts and the
+    finish reason are not set.
+    """
     usage = reply.usage if is_whole else _input_only(reply.usage)
     return genai.usage_attributes(usage) | {
         names.RESPONSE_MODEL: reply.model or None,
@@ -103,7 +110,10 @@ def encode_reply(body: Any) -> str:
 
 
 def _input_only(usage: Usage) -> Usage:
-    """Drop the output counts of a stream that ended early. The provider bills what it went on to generate."""
+    """Return `usage` without its output token counts, for a stream that ended early.
+
+    Those counts may be too low, because the provider also bills the tokens that it generated after the stream ended.
+    """
     outputs: dict[str, Any] = dict.fromkeys(
         ("output_tokens", "reasoning_tokens", "output_audio_tokens", "output_image_tokens")
     )

@@ -1,7 +1,8 @@
 """Records each model call that the HTTP hooks see as a span.
 
-The span is built here and handed straight to checkrein's own processor. The application's tracer provider never has
-it, so its exporters get no text from it, and its sampler and attribute limits cannot cut it.
+The span is built here and handed straight to checkrein's own span processor. It never passes through the application's
+tracer provider. So the application's exporters do not get its text, the application's sampler cannot drop it, and no
+attribute limit can truncate it.
 """
 
 import functools
@@ -38,9 +39,11 @@ _URL = re.compile(r"(https?://)(?:[^\s/@]*@)?([^\s?'\"]*)(?:\?[^\s'\"]*)?")
 
 
 def is_wanted(within: Context, task: ActiveTask | None, overrides: Attributes) -> bool:
-    """Return whether to record a call that is made in this context.
+    """Return whether to record a span for a model call that is made in the OpenTelemetry context `within`.
 
-    A replay or a shadow needs its calls' spans, so the setting does not apply to them.
+    A call is never recorded here if the harness already has a span for it. Otherwise, it is always recorded in a replay
+    or a shadow, or if a handler has set span attributes (`overrides`). Any other call is recorded if the setting
+    `record_model_calls` is on and instrumentation is not suppressed.
     """
     if _is_harness_call(trace.get_current_span(within)):
         return False
@@ -53,7 +56,11 @@ def is_wanted(within: Context, task: ActiveTask | None, overrides: Attributes) -
 
 @functools.lru_cache(maxsize=1)
 def _is_enabled(workspace: Workspace, _second: int) -> bool:
-    """Read the setting. That costs a fifth as much as recording a call, so it is done at most once a second."""
+    """Return the setting `record_model_calls`.
+
+    Reading it takes a fifth as long as recording a call. So the result is cached, and `_second`, the current time in
+    whole seconds, makes the cache expire once a second.
+    """
     try:
         return workspace.settings.record_model_calls
     except CheckreinError:  # The outbox reports bad settings, and holds spans back until they are fixed.
@@ -61,17 +68,20 @@ def _is_enabled(workspace: Workspace, _second: int) -> bool:
 
 
 def _is_harness_call(span: trace.Span) -> bool:
-    """Return whether this is the harness's span of a model call. A custom model may use any SDK to make it."""
+    """Return whether `span` is the span that the harness records for one of its own model calls.
+
+    A custom model may make that call with any SDK, so the HTTP hooks can see the call too.
+    """
     scope = getattr(span, "instrumentation_scope", None)
     is_ours = scope is not None and scope.name == names.SCOPE
     return is_ours and getattr(span, "attributes", {}).get(names.OPERATION) in ("chat", "embeddings")
 
 
 class CallRecording:
-    """Watches one call's reply, and sends its span at the end.
+    """Collects one model call's reply as it arrives, and sends a span for the call when the call ends.
 
     Args:
-        call: The call, as the handlers left it.
+        call: The call, with any changes that the handlers in `hooks/` made.
         within: The context whose current span is the parent.
         task: The task that the call belongs to.
         overrides: The span attributes that handlers set.
@@ -111,7 +121,11 @@ class CallRecording:
             self._reader = self._call.protocol.stream_reader(self._request)
 
     def on_chunk(self, chunk: bytes) -> None:
-        """Parse a stream only up to its first output, which is timed. The rest is parsed at the end, in one piece."""
+        """Store the next chunk of the reply's body.
+
+        A stream is parsed as it arrives only until its first output, to measure the time to the first token. The
+        remaining chunks are parsed together when the call ends.
+        """
         self._last_ns = time.time_ns()
         self._chunks.append(chunk)
         if self._reader and not self._reader.has_output and not self._is_unreadable:
@@ -139,7 +153,10 @@ class CallRecording:
         self._send(genai.without_none(attributes | self._overrides), status, end_ns)
 
     def _read_outcome(self, error: BaseException | None) -> str | None:
-        """Add the attributes of the reply, or of its absence. Return the description of a failure, if there was one."""
+        """Add the span attributes that say how the call ended: with a reply, with an error, or by being stopped.
+
+        Return a description of the failure, or None if the call did not fail.
+        """
         attributes, fault, is_whole = self._attributes, None, False
         if self._status is not None:
             with self._reading():
@@ -167,7 +184,10 @@ class CallRecording:
         return None
 
     def _join_body(self) -> tuple[Any, bool]:
-        """Return the reply as an unstreamed body, and whether all of it has arrived."""
+        """Return `(body, is_whole)`: the parsed reply, and whether all of it arrived.
+
+        A stream's events are joined into the body that an unstreamed call would have returned.
+        """
         if reader := self._reader:
             if rest := b"".join(self._chunks[self._fed :]):
                 reader.feed(rest)
@@ -196,7 +216,10 @@ class CallRecording:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        """Survive JSON that the protocol cannot read. The call still gets a span, with unknown usage."""
+        """Catch any error from parsing the request or the reply in this block, and warn about it once.
+
+        The call still gets a span, which may lack its messages or its usage.
+        """
         try:
             yield
         except Exception as error:

@@ -1,7 +1,8 @@
 """Detects whether the application has told any instrumentation not to record message content.
 
-An application that hides content from its instrumentation must not start to leak it through the recorder. A switch
-that hides only a part, such as the inputs, turns all of the recorder's content off.
+A "switch" is an environment variable or an option that does so. If the application has set one, checkrein's own spans
+of model calls must not leak the content either. A switch that hides only a part, such as the inputs, keeps all content
+out of those spans.
 """
 
 import os
@@ -43,7 +44,10 @@ _openinference_configs: weakref.WeakValueDictionary[int, Any] = weakref.WeakValu
 
 
 def is_content_switched_off() -> bool:
-    """Return whether a switch in the environment or in code hides the content of a call that is made here."""
+    """Return whether message content must be left out of the span of a call that is made now.
+
+    It must if the application has hidden content from an instrumentation, with an environment variable or in code.
+    """
     return (
         any(os.environ.get(name, "").strip().lower() in _SWITCHES[name] for name in _set_switches())
         or _STRANDS_SWITCH in os.environ.get("OTEL_SEMCONV_STABILITY_OPT_IN", "")
@@ -55,16 +59,16 @@ def is_content_switched_off() -> bool:
 
 
 def are_vectors_switched_off() -> bool:
-    """Return whether a switch hides embedding vectors."""
+    """Return whether the application has told OpenInference not to record embedding vectors."""
     variables = (os.environ.get(f"OPENINFERENCE_{option.upper()}", "") for option in _OPENINFERENCE_VECTOR_OPTIONS)
     return any(value.lower() in _TRUE for value in variables) or _openinference_hides(_OPENINFERENCE_VECTOR_OPTIONS)
 
 
 def note_openinference_config() -> None:
-    """Remember the `TraceConfig` of the OpenInference tracer that is starting a span.
+    """Remember the `TraceConfig` of the OpenInference tracer that is starting a span, since it may hide content.
 
-    Instrumentors do not expose their configuration, so it is read from the tracer's frame. It counts for as long as
-    its instrumentation keeps it.
+    Instrumentors do not expose their configuration, so it is found on the call stack. Only a weak reference is kept, so
+    the configuration stops applying once the instrumentation discards it.
     """
     for frame in callers():
         if frame.f_code.co_name == "start_span" and frame.f_globals.get("__name__", "").startswith("openinference."):
@@ -75,7 +79,11 @@ def note_openinference_config() -> None:
 
 
 def _set_switches() -> Iterable[str]:
-    """Return the variables that may be set. Each miss in `os.environ` raises twice, so its own dict is asked first."""
+    """Return the names of the environment variables to check for hiding content: all of them, or none if none is set.
+
+    This is a shortcut. Looking up an unset variable in `os.environ` is slow, because it raises two exceptions
+    internally. So the plain dict inside `os.environ` is checked first.
+    """
     variables = getattr(os.environ, "_data", None)
     return () if variables is not None and variables.keys().isdisjoint(_STORED_NAMES) else _SWITCHES
 
@@ -86,16 +94,17 @@ def _openinference_hides(options: tuple[str, ...]) -> bool:
 
 
 def _pydantic_ai_hides() -> bool:
-    """Check the settings of the current request, and those of `Agent.instrument_all`."""
+    """Return whether pydantic-ai has `include_content=False`, for the current request or in `Agent.instrument_all`."""
     policy = loaded_name("pydantic_ai._instrumentation", "include_content_ctx")
     candidates = (policy and policy.get(), getattr(loaded_name("pydantic_ai", "Agent"), "_instrument_default", None))
     return any(getattr(settings, "include_content", True) is False for settings in candidates)
 
 
 def _agents_sdk_hides() -> bool:
-    """Check `RunConfig.trace_include_sensitive_data`, which reaches a model only as the argument `tracing`.
+    """Return whether the OpenAI Agents SDK is making this model call with `trace_include_sensitive_data=False`.
 
-    With `tracing_disabled`, that argument does not show the switch.
+    The SDK passes that option to a model only through the argument `tracing`, which is read from the call stack. If the
+    SDK's tracing is disabled, the argument does not reveal the option, so `agents_run_hides_content` decides.
     """
     if (modes := loaded_name("agents", "ModelTracing")) is None:
         return False
@@ -106,7 +115,10 @@ def _agents_sdk_hides() -> bool:
 
 
 def loaded_name(module: str, name: str) -> Any:
-    """Return a name from a module that the application has imported, or None. Nothing is imported."""
+    """Return the attribute `name` of `module`, or None if it is missing or the module has not been imported.
+
+    This never imports the module.
+    """
     return getattr(sys.modules.get(module), "__dict__", {}).get(name)
 
 

@@ -16,7 +16,11 @@ _SCHEMA = re.compile(r"(schema|functions|functiondeclarations)$")
 
 
 def without_credentials(value: Any) -> Any:
-    """Return JSON data with null for each credential, and with public URLs, at any depth. Schemas are kept whole."""
+    """Return the JSON data `value` with its credentials removed, at any depth.
+
+    A field with a name such as `api_key` becomes None. A URL in a field such as `base_url` loses its user name,
+    password and query string. JSON schemas and function definitions are left unchanged.
+    """
     if isinstance(value, list):
         return [without_credentials(each) for each in value]
     if not isinstance(value, dict) or _is_schema(value):

@@ -89,12 +89,15 @@ def outgoing_filters(backend: Backend) -> list[PrivacyFilter]:
 
 
 def redact(text: str) -> str:
-    """Return the text as it would be stored, after the rules of this process and of its workspace or server."""
+    """Return `text` redacted as it would be if it were stored.
+
+    This process's privacy rules apply, and so do those of the workspace or server that stores its traces.
+    """
     return redact_all([text])[0]
 
 
 def redact_all(texts: list[str]) -> list[str]:
-    """Redact several texts as `redact` does, in one request."""
+    """Redact several texts as `redact` does. In remote mode, they all go to the server in one request."""
     backend = current_backend()
     texts = backend.before_sending(texts, lambda raw: list(map(workspace_filter(backend.settings_workspace).text, raw)))
     return backend.open(SpanWriter).redact(texts)
@@ -257,7 +260,10 @@ class _LastExport:
         yield self._result
 
     def as_error(self, endpoint: str) -> CheckreinError:
-        """Return the last export's failure as an exception whose type tells the outbox to retry, split or drop."""
+        """Return an exception that describes why the last export failed.
+
+        The exception's type tells the outbox whether to retry the batch, split it or drop it.
+        """
         status = next(iter((self._result.error_attrs or {}).values()), "")
         cause = f"{type(self._result.error).__name__} {self._result.error}"
         is_too_large = "PayloadTooLarge" in cause or (status == "RESOURCE_EXHAUSTED" and "larger than max" in cause)

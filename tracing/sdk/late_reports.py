@@ -1,8 +1,8 @@
-"""Marks a span that reports a recorded call, but is in another trace.
+"""Detects a span that describes a model call which checkrein has already recorded in a different trace.
 
-LangSmith, and LiteLLM for a stream, make their spans afterwards on another thread, in a trace of their own.
-LangChain's span of an async stream cannot be found from the request either. Calls are matched only within a trace, so
-such a call would count twice.
+LangSmith creates its spans after the call, on another thread and in a trace of its own. LiteLLM does the same for a
+stream. LangChain's span of an async stream can also end up in a different trace from checkrein's. The store looks for
+duplicates only within one trace, so such a call would count twice unless the span were marked here.
 """
 
 import itertools
@@ -42,10 +42,10 @@ _recent_calls: deque[_RecentCall] = deque(maxlen=4096)  # in the order in which 
 
 
 def mark_late_report(span: ReadableSpan) -> ReadableSpan:
-    """If `span` duplicates a model call that checkrein recorded in another trace, return a copy with `DUPLICATE_OF`
-    set.
+    """Mark `span` if it duplicates a model call that checkrein recorded in another trace.
 
-    Otherwise, return `span`. Call this for every finished span, since it also remembers the recorded calls.
+    Return a copy with the attribute `DUPLICATE_OF` if it does, and `span` itself otherwise. Call this for every
+    finished span, because this function also remembers the calls that checkrein has recorded.
     """
     scope, start, end = span.instrumentation_scope, span.start_time or 0, span.end_time or 0
     if scope is None or span.context is None:

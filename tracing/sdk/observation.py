@@ -95,9 +95,10 @@ def command_purpose() -> str | None:
 
 @contextmanager
 def process_purpose(purpose: str) -> Iterator[None]:
-    """Set a default purpose for the whole process, in a command that serves no production traffic.
+    """Make `purpose` the default purpose of every trace that starts in this process during the block.
 
-    Unlike `observe`, this also reaches threads that do not inherit the context.
+    This is for a command that serves no production traffic. Unlike `observe`, it also applies to threads that do not
+    inherit the caller's context.
     """
     _process_purposes.append(purpose)
     try:

@@ -1,6 +1,7 @@
 """Finds a model call's parent span when an instrumentation has started a span without making it current.
 
-LangChain's instrumentation does that. Outside a task, the call would otherwise be in two traces, and count twice.
+LangChain's instrumentation does that. Outside a task, checkrein's span of the call and the instrumentation's would then
+be in separate traces, and the call would count twice.
 """
 
 from contextvars import ContextVar
@@ -37,7 +38,11 @@ def note_started(span: Span) -> None:
 
 
 def innermost_span(within: Context | None) -> trace.Span:
-    """Return the current span, or an instrumentation's open span that began after it in the same trace."""
+    """Return the innermost open span in the context `within`, even if it was never made the current span.
+
+    This is normally the current span. An instrumentation's latest open span is returned instead if it began later in
+    the same trace, or if there is no current span.
+    """
     current = trace.get_current_span(within)
     latest = next((span for span in reversed(_open_spans.get()) if span.end_time is None), None)
     return latest if latest and (not current.get_span_context().is_valid or _is_inside(latest, current)) else current

@@ -78,7 +78,7 @@ class Outbox(Generic[T]):
         _outboxes.add(self)
 
     def reset(self) -> None:
-        """Discard the queue and the thread's state. A child process must do this after `os.fork`."""
+        """Empty the queue and forget its background thread. A child process must do this after `os.fork`."""
         self._waiting: deque[tuple[T, int]] = deque()  # each with its size
         self._changed = threading.Condition()
         self._worker: threading.Thread | None = None
@@ -214,7 +214,10 @@ class Outbox(Generic[T]):
         return None
 
     def _send_with_retries(self, batch: list[T]) -> None:
-        """Send a batch, retrying with backoff. Give up only if Python is exiting and the timeout has passed."""
+        """Send a batch, and retry with backoff while the receiver is unavailable.
+
+        The retries stop only when Python is exiting and sends have been failing for `EXIT_TIMEOUT_SECONDS`.
+        """
         pause = 0.1
         while True:
             began = time.monotonic()
@@ -260,7 +263,10 @@ def flush_all(seconds: float = math.inf) -> bool:
 
 
 def _is_pool_worker() -> bool:
-    """Return whether this is a daemon process. Pools of multiprocessing and Celery end those without warning."""
+    """Return whether this is a daemon process, such as a worker in a multiprocessing or Celery pool.
+
+    A pool may kill its workers without warning.
+    """
     processes = sys.modules.get("multiprocessing.process")
     return processes is not None and bool(processes.current_process().daemon)
 
@@ -288,7 +294,10 @@ if hasattr(os, "register_at_fork"):
 
 
 class _SigtermHandler:
-    """A handler that flushes and then does what SIGTERM did before. Python runs no atexit handler on SIGTERM."""
+    """A SIGTERM handler that flushes every outbox, and then passes the signal to the previous or default handler.
+
+    It is needed because Python runs no atexit handler on SIGTERM.
+    """
 
     received = False
 

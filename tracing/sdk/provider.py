@@ -61,9 +61,10 @@ class SpanRecorder(SpanProcessor):
             self._open[span.get_span_context().span_id] = task
 
     def enclosing_task(self, parent_context: context.Context | None) -> ActiveTask | None:
-        """Return the task that a new span would belong to.
+        """Return the task that a span starting in `parent_context` would belong to, or None.
 
-        Some frameworks propagate only the parent span and not the rest of the context, so the parent is looked up too.
+        The task is normally stored in the context. Some frameworks pass on only the parent span, so the fallback is the
+        task that the parent span belongs to.
         """
         parent = trace.get_current_span(parent_context).get_span_context()
         return active_task(parent_context) or self._open.get(parent.span_id)
@@ -155,7 +156,7 @@ def init(*, instrument: str | None = None, reads: Iterable[str] = ()) -> None:
         instrument: A framework whose instrumentation to enable too: "anthropic", "crewai", "google-adk", "langchain",
             "langgraph", "llama-index", "openai", "openai-agents" or "pydantic-ai".
         reads: The names of the LangChain, LangGraph, pydantic-ai or Agents SDK tools that change nothing, and so may
-            run in a fork or a shadow. Their other tools are blocked there.
+            run in a fork or a shadow. Any other tool of those frameworks is blocked in a fork or a shadow.
 
     Raises:
         CheckreinError: The framework is unknown, its instrumentation cannot start, or `reads` is not a list of names.
@@ -181,7 +182,10 @@ def send_finished(span: spans.Span) -> None:
 
 
 def divert_spans(receive: Callable[[ReadableSpan, ActiveTask | None], None]) -> None:
-    """Pass each finished span and its task to `receive`, instead of storing it. A forked child stores its own."""
+    """Pass each finished span and its task to `receive` from now on, instead of storing the span.
+
+    This applies only to the current process. A child created by `os.fork` stores its spans as usual.
+    """
     _state.diversions[os.getpid()] = receive
 
 
@@ -200,7 +204,7 @@ def make_global() -> None:
 
 
 def _record_call(call: HttpCall, attributes: spans.Attributes, within: Context | None) -> CallRecording | None:
-    """Start the span of a model call, unless a span that starts in this context would not be stored."""
+    """Start recording a model call that the HTTP hooks saw. Return None if the call should not be recorded."""
     setup, parent = tracer_setup(), parent_of_call(within)
     within = trace.set_span_in_context(parent, within)
     task = setup.recorder.enclosing_task(within)
@@ -211,9 +215,10 @@ def _record_call(call: HttpCall, attributes: spans.Attributes, within: Context |
 
 
 def tracer_setup() -> TracerSetup:
-    """Attach to the application's provider, or create one if there is none, and return the result.
+    """Return this process's `TracerSetup`, creating it on first use.
 
-    A provider created here does not become the global one until `init` or `make_global` is called.
+    It uses the application's tracer provider if there is one, and otherwise a new provider. A new provider does not
+    become the global one until `init` or `make_global` is called.
     """
     current, host = _state.setup, trace.get_tracer_provider()
     if current and (current.provider is host or not isinstance(host, TracerProvider)):
@@ -233,9 +238,10 @@ def tracer_setup() -> TracerSetup:
 
 
 class TaskSampler(Sampler):
-    """A wrapper around the application's sampler that records every span of a task.
+    """A wrapper around the application's sampler that makes sure every span of a task is recorded.
 
-    A span that the application would drop is recorded but left unsampled, so its own exporters still do not send it.
+    If the application's sampler would drop such a span, the span is recorded but not marked as sampled. checkrein then
+    stores it, and the application's own exporters still do not send it.
     """
 
     def __init__(self, own: Sampler, in_task: InTask) -> None:
@@ -277,15 +283,17 @@ def suppress_spans() -> Iterator[None]:
 
 
 def _install_task_sampler(provider: TracerProvider, in_task: InTask) -> None:
-    """Wrap the provider's sampler, and the reference to it that each existing tracer holds."""
+    """Wrap the provider's sampler in a `TaskSampler`. Do the same in each existing tracer, which has its own reference.
+    """
     for holder in (provider, *getattr(provider, "_tracers", {}).values()):
         holder.sampler = TaskSampler(holder.sampler, in_task)
 
 
 def _remove_default_limits(provider: TracerProvider) -> None:
-    """Remove OpenTelemetry's default limits on attributes and events, and warn of attribute limits that remain.
+    """Remove OpenTelemetry's default limits on the number of a span's attributes and events.
 
-    Some instrumentations write two attributes per message. Past the limit the oldest are dropped, including the usage.
+    Some instrumentations write two attributes for each message. Past the limit, the oldest attributes are dropped,
+    including the token counts. A limit that the application chose is kept, with a warning if it applies to attributes.
     """
     limits = provider._span_limits  # its tracers share this object
     for limit, variables in _COUNT_LIMITS.items():

@@ -1,6 +1,7 @@
 """Records which release of the application this process runs, in the OpenTelemetry resource of its spans.
 
-A resource is shared by a process's spans and is encoded once for each batch, so the release adds nothing to a span.
+All of a process's spans share one resource, which is encoded once for each batch. So recording the release there does
+not make each span larger.
 """
 
 import os
@@ -47,7 +48,7 @@ class ReleaseMarker:
 
 
 def remove_release(span: trace.Span) -> None:
-    """Remove this process's release from an open span that stands for another service's work."""
+    """Remove this process's release from an open span, for a span that records work done by another service."""
     if isinstance(span, Span):
         kept = {key: value for key, value in span.resource.attributes.items() if key not in RELEASES}
         span._resource = Resource(kept, span.resource.schema_url)

@@ -23,8 +23,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 class TracedRetrieval:
     """Record a search and the documents that it found. Use it as a decorator, or in a `with` block.
 
-    As a decorator, it records the function's `query` argument, or else its first one, and its result. In a `with`
-    block, set `documents` before the block ends.
+    As a decorator, it records the function's result as the documents. The query is the argument named `query`, or the
+    first argument if none has that name. In a `with` block, set `documents` before the block ends.
 
     Args:
         name: What is searched, such as an index's name.

@@ -1,8 +1,9 @@
-"""The running task, carried in OpenTelemetry's context.
+"""Tracks the running task in OpenTelemetry's context.
 
-A task opened by `with` inside a generator needs extra care. Starlette reads each chunk of a sync generator in a fresh
-copy of the request's context, which loses the task after the first `yield`. So while such a block is open,
-OpenTelemetry's context lookup also searches the call stack for the generator's frame.
+A generator that contains `with tracing.task(...)` needs extra care. Starlette reads each chunk of a sync generator in a
+fresh copy of the request's context, so the task would be lost after the first `yield`. To prevent that, while such a
+`with` block is open, each lookup of the current context also searches the call stack for the generator. If the
+generator is there, its task's context is used.
 """
 
 from __future__ import annotations
@@ -57,7 +58,7 @@ def active_task(within: context.Context | None = None) -> ActiveTask | None:
 
 
 class _GeneratorAwareContext(_RuntimeContext):
-    """A wrapper around OpenTelemetry's context storage that restores the context of a generator's open task."""
+    """A wrapper around OpenTelemetry's context storage that keeps a generator's task current after a `yield`."""
 
     def __init__(self, wrapped: _RuntimeContext) -> None:
         self._wrapped = wrapped

@@ -62,7 +62,7 @@ class TracedTask:
         user: The user's id. The default is the `user` field of `input`, or the decorated function's `user` argument.
         conversation: The conversation's id, with the same defaults as `user`.
         metadata: Your own key-value pairs, which reports can filter and group by.
-        release: The release that serves this task, where one process serves several, as behind a feature flag.
+        release: The release that serves this task. Set it if one process runs several releases, as with a feature flag.
 
     Attributes:
         output: The agent's answer, which is recorded when the task ends.
@@ -296,7 +296,10 @@ def _wrap_stream(task: TracedTask, chunks: Any) -> Any:
 
 
 def _record_result(task: TracedTask, result: Any) -> Any:
-    """Record a function's result as the task's output. If the result is a stream, keep the task open for it."""
+    """Record a function's `result` as the task's output, and return the value to give to the function's caller.
+
+    A generator or a streamed response is wrapped, so that the task stays open until the stream ends.
+    """
     if inspect.isgenerator(result) or inspect.isasyncgen(result):
         return task.stream(result)
     if hasattr(result, "body_iterator"):  # Starlette's and FastAPI's streamed response

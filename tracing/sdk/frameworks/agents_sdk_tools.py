@@ -25,7 +25,10 @@ _handled_errors: ContextVar[list[BaseException] | None] = ContextVar("agents_han
 
 
 def hook_agents_sdk(package: Any) -> None:
-    """Hook the package `agents`, unless it is the application's own package of that name."""
+    """Hook the OpenAI Agents SDK, whose package is named `agents`.
+
+    Do nothing if `package` is some other package with that name, such as the application's own.
+    """
     if getattr(getattr(package, "FunctionTool", None), "__module__", None) != "agents.tool":
         return
     _hook_content_switch()
@@ -35,7 +38,11 @@ def hook_agents_sdk(package: Any) -> None:
 
 
 def _hook_content_switch() -> None:
-    """Note a run's content switch just before each model call. The call may be in a task without the run's frames."""
+    """Hook the Agents SDK, so that `agents_run_hides_content` is set just before each of its model calls.
+
+    That context variable says whether the SDK's `RunConfig` keeps content out of traces. The config cannot be found on
+    the call stack instead, because the model call may run in a separate asyncio task.
+    """
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("agents.")]
     choose = next(filter(None, (getattr(each, "__dict__", {}).get("get_model_tracing_impl") for each in modules)))
 
@@ -128,9 +135,12 @@ def _hook_handoffs(preparation: Any) -> None:
 
 
 def _hooked_handoff(handoff: Any) -> Any:
-    """Return a handoff whose `on_handoff` callback counts as a tool call. The transfer itself always happens.
+    """Return `handoff`, or a copy whose `on_handoff` callback is recorded and replayed like a tool call.
 
-    A handoff that `agents.handoff` did not make may do anything, so it is left as it is, and a replay refuses it.
+    Control always passes to the other agent, even if a replay does not run the callback.
+
+    A handoff that was not created by `agents.handoff` could run any code. It is returned unchanged, and a replay
+    refuses to run it.
     """
     invoke = handoff.on_invoke_handoff
     inner = invoke.args[0] if isinstance(invoke, functools.partial) and invoke.args else invoke
@@ -198,7 +208,8 @@ def _run_hides_content() -> bool:
 class _AgentsCall(FrameworkCall):
     """A call of a function tool in the OpenAI Agents SDK.
 
-    The model sees `str(result)`, unless the result is one of the SDK's structured outputs or has a schema.
+    The SDK normally shows the model `str(result)`. It does not if the result is one of the SDK's text, image or file
+    outputs, or if the tool has an output schema (`has_schema`).
     """
 
     framework = "openai-agents"
@@ -216,7 +227,7 @@ class _AgentsCall(FrameworkCall):
 
 
 def _replace_function(original: Any, replacement: Any) -> list[str]:
-    """Replace a function in each of the SDK's modules that holds it, and return their names."""
+    """Replace the function `original` in each loaded Agents SDK module that has it. Return those modules' names."""
     holders = [
         name
         for name, module in list(sys.modules.items())

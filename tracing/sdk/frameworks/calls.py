@@ -44,8 +44,9 @@ class FrameworkCall(ABC):
         return False
 
     def record(self, value: Any) -> tuple[str, bool]:
-        """Serialize a tool's result, or a control-flow exception that it raised. Return `(text, whether it is
-        JSON)`.
+        """Serialize a tool's result, or a control-flow exception that the tool raised.
+
+        Return the text, and whether that text is JSON.
         """
         data = self.dump(value)
         return replace_surrogates(to_text(data)), not isinstance(data, str)
@@ -63,4 +64,8 @@ class FrameworkCall(ABC):
 
     @abstractmethod
     def load(self, data: Any) -> Any:
-        """Reverse `dump`. Any text must be accepted, since a fork may replace a result or block the call."""
+        """Convert data that `dump` returned back to the tool's result.
+
+        This must also accept any plain text, because a fork may substitute its own text for the result, or block the
+        call.
+        """

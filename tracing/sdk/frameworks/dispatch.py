@@ -1,4 +1,8 @@
-"""Decides what happens to a framework's tool call: it just runs, runs and is recorded, or goes to the handler."""
+"""Decides what happens to a framework's tool call.
+
+In a replay, a fork or a shadow, the call goes to the harness's `ToolHandler`. In any other task, the tool runs and the
+call is recorded as a span. Outside a task, the tool just runs.
+"""
 
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Protocol
@@ -30,7 +34,7 @@ _handlers: list[ToolHandler] = []
 
 
 def set_tool_handler(handler: ToolHandler) -> None:
-    """Set the handler for the whole process."""
+    """Set the process's one `ToolHandler`, which takes over tool calls during a replay, a fork or a shadow."""
     _handlers[:] = [handler]
 
 
@@ -41,7 +45,10 @@ def note_offered(names: Iterable[str]) -> None:
 
 
 def run_tool(describe: Callable[[], FrameworkCall], run: Callable[[], Any]) -> Any:
-    """Run a sync tool call. `describe` returns the call, and `run` runs it as if there were no hook."""
+    """Run a framework's synchronous tool call, recording or intercepting it as needed, and return its result.
+
+    `describe()` returns the call as a `FrameworkCall`. `run()` runs the tool as if checkrein were not there.
+    """
     handler, call = _route(describe)
     if call is None:
         return run()

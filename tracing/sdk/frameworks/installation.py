@@ -22,7 +22,10 @@ _HOOKS: dict[str, Callable[[Any], None]] = {
 
 
 def install_tool_hooks() -> None:
-    """Hook LangChain, pydantic-ai and the Agents SDK, including existing tools. A second call does nothing."""
+    """Hook the tool calls of LangChain, pydantic-ai and the Agents SDK, even for tools that already exist.
+
+    A second call does nothing.
+    """
     for name, hook in _HOOKS.items():
         hook_on_import(name, functools.partial(_hook, hook))
 

@@ -1,7 +1,8 @@
 """The hook on LangChain's tools, which LangGraph uses too.
 
-`BaseTool.run` knows the model's arguments, and calls the subclass's `_run`. The call is taken over at `_run`, so that
-validation, callbacks and error handling work in a replay as they did in the recorded task.
+Two methods are hooked. `BaseTool.run` is hooked to note the arguments that the model gave. It calls the subclass's
+`_run`, which is hooked to record or replay the call. Intercepting at the inner method lets LangChain's validation,
+callbacks and error handling work in a replay as they did in the recorded task.
 """
 
 import dataclasses
@@ -102,7 +103,11 @@ def _set_invocation(invocation: _Invocation) -> Iterator[None]:
 
 
 def _hook_class(base: Any, tool: Any) -> bool:
-    """Hook the `_run` and `_arun` of a tool's class. Return whether every call of the tool must pass through them."""
+    """Hook the methods `_run` and `_arun` of the class of `tool`.
+
+    Return whether every call of the tool is sure to pass through those hooks. It is not if, for example, the class
+    overrides `invoke`.
+    """
     kind, is_covered = type(tool), True
     with _lock:
         for name, wrap in (("_run", _wrap_run), ("_arun", _wrap_arun)):
@@ -150,7 +155,10 @@ def _wrap_arun(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _invocation_of(tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Invocation:
-    """Return the tool's current invocation, or make one for a call that did not come through `BaseTool.run`."""
+    """Return the arguments of the `BaseTool.run` call that is now running `tool`.
+
+    If the tool's `_run` or `_arun` was called directly, build the result from `args` and `kwargs` instead.
+    """
     if (current := _invocation.get()) and current.tool is tool:
         return current
     return _Invocation(tool, {str(index): each for index, each in enumerate(args)} | kwargs, None)

@@ -66,7 +66,8 @@ def hook_pydantic_ai(module: Any) -> None:
 def hook_output_tools(module: Any) -> None:
     """Hook `pydantic_ai._output`, to learn which of an agent's output tools are safe in a replay.
 
-    Output tools bypass the hooked toolset, so they cannot be intercepted. One is safe only if it calls no function.
+    An output tool is a tool that the model calls to give its final answer. Such calls bypass the hooked toolset, so
+    they cannot be intercepted. An output tool is therefore safe only if it runs no function of the application.
     """
     get_tools = module.OutputToolset.get_tools
 
@@ -133,7 +134,7 @@ class _PydanticAICall(FrameworkCall):
 
 @functools.cache
 def _adapter(kind: Any) -> Any:
-    """Return a validator of a list of results, which rebuilds their images and files."""
+    """Return a pydantic `TypeAdapter` for `list[kind]`, which rebuilds the images and files in recorded results."""
     from pydantic import ConfigDict, TypeAdapter
 
     return TypeAdapter(list[kind], config=ConfigDict(val_json_bytes="base64"))

@@ -1,4 +1,4 @@
-"""Which of the frameworks' tools the hooks reach, and which of them `tracing.init` declared as reads."""
+"""Tracks which of the frameworks' tools checkrein can intercept, and which were declared as read tools."""
 
 import atexit
 import difflib
@@ -15,7 +15,10 @@ _tool_classes: dict[type, Callable[[Any], bool]] = {}
 
 
 def declare_reads(tools: Iterable[str]) -> None:
-    """Add to the tools that may run in a fork and a shadow. Raise `CheckreinError` unless they are names."""
+    """Declare the tools named in `tools` to be read tools, which may run in a fork or a shadow.
+
+    Raise `CheckreinError` if an item is not a non-empty string.
+    """
     given = [tools] if isinstance(tools, str) or not isinstance(tools, Iterable) else list(tools)
     if wrong := [each for each in given if not isinstance(each, str) or not each]:
         raise CheckreinError(f'`reads` takes the names of tools, such as reads=["get_order"], and not {wrong[0]!r}.')
@@ -25,32 +28,38 @@ def declare_reads(tools: Iterable[str]) -> None:
 
 
 def is_read(name: str) -> bool:
-    """Return whether `tracing.init` declared this tool as a read."""
+    """Return whether `tracing.init(reads=...)` declared the tool `name` to be a read tool."""
     return name in _reads
 
 
 def note_hooked(names: Iterable[str]) -> None:
-    """Remember tools whose calls pass through a hook, or run none of the application's code."""
+    """Mark these tools as safe for a replay: their calls are intercepted, or they run none of the application's code.
+    """
     _hooked.update(names)
 
 
 def note_unhooked(names: Iterable[str]) -> None:
-    """Remember tools that an agent is about to offer and no hook reaches, although another of their name may be."""
+    """Mark these tools as ones whose calls cannot be intercepted.
+
+    This undoes an earlier `note_hooked` for another tool with the same name.
+    """
     _hooked.difference_update(names)
 
 
 def note_tool_class(kind: type, hook: Callable[[Any], bool] = lambda _: False) -> None:
-    """Remember a framework's class of tools, whose instances may be older than the hooks.
+    """Remember a framework's tool class, so that tools created before the hooks were installed can be found later.
 
-    `hook` takes an instance, and returns whether its calls pass through a hook from then on.
+    `hook` takes one such tool and tries to hook it. It returns whether the tool's calls are intercepted from then on.
     """
     _tool_classes[kind] = hook
 
 
 def is_hooked(name: str) -> bool:
-    """Return whether a framework's call of this tool is sure to pass through a hook. Ask before the framework sees it.
+    """Return whether checkrein is sure to intercept a framework's call of the tool `name`.
 
-    This does not show that an agent runs the tool through its framework.
+    Call this before the framework receives the model's request for the tool, because it may have to hook the tool
+    first. True does not prove that the agent runs the tool through its framework: the agent's own code might call the
+    function directly.
     """
     if name not in _hooked:
         same = [hook(tool) for tool, hook in _existing_tools() if tool.name == name]
@@ -62,12 +71,15 @@ def is_hooked(name: str) -> bool:
 
 
 def was_requested(name: str) -> bool:
-    """Return whether `is_hooked` has vouched for this tool."""
+    """Return whether `is_hooked` has returned True for the tool `name`.
+
+    If so, a model has asked for that tool in a replay, a fork or a shadow.
+    """
     return name in _requested
 
 
 def warn_of_unknown_reads() -> None:
-    """Warn of each name in `reads` that matches no tool of a hooked framework."""
+    """Warn about each name in `tracing.init(reads=...)` that matches no tool of a hooked framework."""
     if _reads <= _hooked:
         return
     known = _hooked | {tool.name for tool, _ in _existing_tools()}
@@ -86,7 +98,10 @@ def _warn_at_exit() -> None:
 
 
 def _existing_tools() -> list[tuple[Any, Callable[[Any], bool]]]:
-    """Return each tool object with its hook. No framework lists them, so this searches the heap."""
+    """Return `(tool, hook)` for each framework tool in this process, where `hook` comes from `note_tool_class`.
+
+    No framework keeps a list of its tools, so this searches all objects that the garbage collector tracks.
+    """
     hooks = {each: hook for kind, hook in _tool_classes.items() for each in _with_subclasses(kind)}
     by_id = {id(kind): hook for kind, hook in hooks.items()}  # Not every class on the heap can be hashed.
     found = [(each, by_id[id(type(each))]) for each in (gc.get_objects() if by_id else ()) if id(type(each)) in by_id]

@@ -1,7 +1,7 @@
-"""The span of a framework's tool call.
+"""Records the span of a framework's tool call.
 
-It is a real span, so that the spans of the tool's own work have a parent. But its arguments, result and error text
-reach only checkrein's processor, and none of the application's other exporters.
+The span is started through OpenTelemetry in the usual way, so that it is the parent of any spans that the tool starts.
+But its arguments, result and error text reach only checkrein's span processor, and not the application's own exporters.
 """
 
 import logging
@@ -71,8 +71,9 @@ def _start(call: FrameworkCall) -> trace.Span:
 
 
 def _read_outcome(span: trace.Span, call: FrameworkCall, values: list[Any], error: BaseException | None) -> Attributes:
-    """Return the span attributes that hold the tool's result. If the call failed, mark `span` as failed and return
-    {}.
+    """Return the span attributes that hold the tool's result.
+
+    If the call failed, mark `span` as failed and return an empty dict.
     """
     if error is not None and not call.is_signal(error):
         span.set_attribute(names.ERROR_TYPE, type(error).__name__)
@@ -83,9 +84,11 @@ def _read_outcome(span: trace.Span, call: FrameworkCall, values: list[Any], erro
 
 
 def end_tool_span(span: trace.Span, call: FrameworkCall, content: Attributes | None = None) -> None:
-    """End a tool call's span, keeping its arguments, result and error text from the application's own exporters.
+    """End a tool call's span, without showing its arguments, result or error text to the application's own exporters.
 
-    Those are removed from the span. Only `with_tool_content` puts them back, together with the attributes in `content`.
+    Those values are removed from the span before it ends. checkrein's span processor gets them back by calling
+    `with_tool_content`, which also adds the attributes in `content`. If the application hides content from traces, the
+    values are discarded instead.
     """
     if not isinstance(span, Span):
         span.end()
@@ -105,7 +108,10 @@ def end_tool_span(span: trace.Span, call: FrameworkCall, content: Attributes | N
 
 
 def with_tool_content(span: ReadableSpan) -> ReadableSpan:
-    """Return an ending span with the content that `end_tool_span` withheld from it, if there is any."""
+    """Return a copy of `span` with the arguments, result and error text that `end_tool_span` removed from it.
+
+    Return `span` itself if there is nothing to restore.
+    """
     if not span.context or not (found := _withheld.get(span.context.span_id)):
         return span
     return ReadableSpan(
@@ -125,10 +131,9 @@ def with_tool_content(span: ReadableSpan) -> ReadableSpan:
 
 
 def supersede_tool_span(name: str) -> None:
-    """If the current span records a framework's call of the tool `name`, remove the attributes that make it a tool
-    span.
+    """Keep a call of the tool `name` from being counted twice, when `@tool` is about to record it.
 
-    `@tool` is about to record the same call, which would otherwise be counted twice.
+    If the current span already records that call for a framework, remove the attributes that make it a tool span.
     """
     span = trace.get_current_span()
     own = _attributes(span)
@@ -145,7 +150,7 @@ def is_inside_tool() -> bool:
 
 @contextmanager
 def logging_faults(subject: str) -> Iterator[None]:
-    """Log an error in the block, so that it does not reach the application."""
+    """Catch and log any exception in the block, so that a failure to record `subject` never reaches the application."""
     try:
         yield
     except Exception:
@@ -153,5 +158,5 @@ def logging_faults(subject: str) -> Iterator[None]:
 
 
 def _attributes(span: trace.Span) -> Any:
-    """Return a span's own mapping of attributes. OpenTelemetry has no public way to remove one."""
+    """Return a span's private, mutable attributes, since OpenTelemetry has no public way to remove an attribute."""
     return getattr(span, "_attributes", None) or {}

@@ -1,6 +1,6 @@
-"""Converts a tool's values to JSON and back, and rebuilds its errors.
+"""Converts a tool's results to JSON and back, and rebuilds its recorded exceptions.
 
-A recording may come from anyone, so nothing that it names is imported.
+A recording is untrusted, so this module never imports a module or a class that a recording names.
 """
 
 import ast
@@ -18,7 +18,7 @@ from ....core.jsontext import parse_or_keep, to_json
 
 
 def is_plain(value: Any) -> bool:
-    """Return whether JSON gives this value back unchanged."""
+    """Return whether `value` would be unchanged, types included, after conversion to JSON and back."""
     kind = type(value)
     if kind is dict:
         return all(type(key) is str and is_plain(each) for key, each in value.items())
@@ -53,7 +53,11 @@ def _parts(value: Any) -> dict[Any, Any] | list[Any] | None:
 
 
 def dump_typed(value: Any, function: Callable[..., Any] | None, as_text: Callable[[Any], str]) -> Any:
-    """Return a value as JSON data if `load_typed` can rebuild it. Otherwise, return the text that the model sees."""
+    """Convert `value`, a result of the tool `function`, to the form in which it is recorded.
+
+    Return JSON-compatible data if `load_typed` can rebuild the value from that data. Otherwise, return the text that
+    the model sees, which is normally `as_text(value)`.
+    """
     if isinstance(value, str):
         return value
     if holds_iterator(value):
@@ -67,7 +71,10 @@ def dump_typed(value: Any, function: Callable[..., Any] | None, as_text: Callabl
 
 
 def load_typed(data: Any, function: Callable[..., Any] | None) -> Any:
-    """Convert JSON data to the function's return type, if it has one that is more than plain data."""
+    """Convert a recorded result, `data`, to the annotated return type of `function`, such as a pydantic model.
+
+    Return `data` unchanged if there is no annotation, if the data does not match it, or if the type is plain JSON data.
+    """
     if isinstance(data, dict | list):
         with contextlib.suppress(Exception):  # no annotation, or the data does not match it
             if not is_plain(value := _adapter_of(function).validate_json(to_json(data))):
@@ -87,7 +94,7 @@ def _adapter(annotation: Any) -> Any:
 
 
 def as_data(value: Any) -> Any:
-    """Return the nearest value that JSON can hold. An iterator is not read."""
+    """Convert `value` to JSON-compatible data, as closely as possible, without consuming any iterator in it."""
     if holds_iterator(value) and (parts := _parts(value)):
         is_list = isinstance(parts, list)
         value = [as_data(each) for each in parts] if is_list else {key: as_data(parts[key]) for key in parts}
@@ -95,9 +102,10 @@ def as_data(value: Any) -> Any:
 
 
 def rebuild_error(name: str, text: str) -> Exception:
-    """Rebuild an exception from its class's name and its recorded text, so that the same handlers catch it.
+    """Rebuild an exception from its class's `name` and its recorded `text`.
 
-    The class is looked for among those that are loaded.
+    The result is meant to be caught by the same `except` clauses as the original. The class is looked up among the
+    exception classes that are already loaded. If none has that name, a new class is created.
     """
     message = text.removeprefix("Error: ").removeprefix(name).removeprefix(": ")
     if name == "KeyError":  # Its text is the key's repr.

@@ -1,6 +1,7 @@
 """Hooks in HTTP client libraries, which pass each model call through the handlers of the current context.
 
 A POST to a URL that a wire protocol recognizes becomes an `HttpCall`. All other traffic is left alone.
+A handler is a function that sees the call before it is sent, and may change it or answer it.
 
 | module            | job                                                                       |
 | ----------------- | ------------------------------------------------------------------------- |

@@ -74,7 +74,7 @@ def _with_body(session: Any, url: str, options: dict[str, Any], call: HttpCall) 
 
 
 async def _check_status(session: Any, options: dict[str, Any], response: Any) -> None:
-    """Apply the `raise_for_status` option to a handler's answer."""
+    """Apply aiohttp's `raise_for_status` option to a `response` that a handler gave in place of the provider."""
     if (check := options.get("raise_for_status")) is None:
         check = session._raise_for_status
     if callable(check):
@@ -84,7 +84,10 @@ async def _check_status(session: Any, options: dict[str, Any], response: Any) ->
 
 
 def _build_answer(aiohttp: Any, session: Any, url: Any, reply: HttpReply) -> Any:
-    """Return a response of the session's own class that has no connection."""
+    """Build an aiohttp response from `reply`, without opening a connection.
+
+    If `reply` stands for a timeout or a failed connection, raise aiohttp's error for that instead.
+    """
     from multidict import CIMultiDict, CIMultiDictProxy
 
     if reply.failure == "timeout":
@@ -115,7 +118,7 @@ def _build_answer(aiohttp: Any, session: Any, url: Any, reply: HttpReply) -> Any
 
 
 class _WatchedReader:
-    """aiohttp's `StreamReader`, which reports each chunk as the application reads it."""
+    """A wrapper around aiohttp's `StreamReader` that passes each chunk to `exchange` as the application reads it."""
 
     def __init__(self, aiohttp: Any, reader: Any, exchange: HttpExchange) -> None:
         self._streams, self._reader, self._exchange = aiohttp.streams, reader, exchange
@@ -144,7 +147,7 @@ class _WatchedReader:
         return chunk
 
     def set_exception(self, *arguments: Any) -> None:
-        """End the call. A response calls this when it is closed or released."""
+        """Report that the call has ended. aiohttp calls this method when a response is closed or released."""
         self._exchange.end()
         self._reader.set_exception(*arguments)
 

@@ -1,6 +1,7 @@
-"""Signs a changed Bedrock request again, where an SDK has signed it before the hook sees it.
+"""Signs a Bedrock request again after a handler has changed it.
 
-The `anthropic` package, LiteLLM and aiobotocore do that. botocore's own hook runs before signing.
+The `anthropic` package, LiteLLM and aiobotocore sign a request before checkrein's hook sees it, so a change makes the
+signature invalid. botocore does not need this, because its hook runs before the request is signed.
 """
 
 import re
@@ -12,10 +13,10 @@ _SIGNATURE = re.compile(r"AWS4-HMAC-SHA256 Credential=([^/]+)/\d+/([^/]+)/([^/]+
 
 
 def signature_headers(url: str, headers: Mapping[str, str], content: bytes) -> dict[str, str]:
-    """Return the headers that replace the request's AWS signature, or none if it has no such signature.
+    """Return the headers that sign a changed request for AWS again. Return {} if `headers` has no AWS signature.
 
     Raises:
-        CheckreinError: If the request was signed with other credentials than the default ones.
+        CheckreinError: If the original request was not signed with the default AWS credentials.
     """
     if not (signed := _SIGNATURE.match(headers.get("authorization", ""))):
         return {}

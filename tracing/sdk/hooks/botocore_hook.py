@@ -75,7 +75,7 @@ def _build_answer(request: Any, reply: HttpReply) -> Any:
 
 
 class _AnswerBody(io.RawIOBase):
-    """The body of a handler's answer, with the methods of urllib3's response that botocore uses."""
+    """The body of a reply that a handler gave. It imitates the methods of urllib3's response that botocore uses."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks, self._rest = filter(None, chunks), b""
@@ -96,7 +96,7 @@ class _AnswerBody(io.RawIOBase):
         return len(data)
 
     def peek(self, _size: int = 0) -> bytes:
-        """Return the next bytes and keep them. Without this, `readline` reads one byte at a time."""
+        """Return the next bytes without consuming them. Without this method, `readline` reads one byte at a time."""
         self._rest = self._rest or next(self._chunks, b"")
         return self._rest
 
@@ -108,7 +108,7 @@ class _AnswerBody(io.RawIOBase):
 
 
 class _WatchedBody:
-    """urllib3's response, which reports each chunk as the application reads it."""
+    """A wrapper around urllib3's response that passes each chunk to `exchange` as the application reads it."""
 
     def __init__(self, raw: Any, exchange: HttpExchange, length: str | None) -> None:
         self._raw, self._exchange = raw, exchange

@@ -1,4 +1,7 @@
-"""A model call as a handler sees it, whichever HTTP client makes it, and what the handler may do with it."""
+"""The types that a handler receives and returns. They are the same for every HTTP client library.
+
+A handler is a function that sees each model call before it is sent, and may change it or answer it.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
@@ -15,7 +18,7 @@ from ...span import Attributes
 
 @dataclass(frozen=True)
 class HttpCall:
-    """One attempt at a model call. Each retry by an SDK is another.
+    """One attempt at a model call. If an SDK retries the call, each retry is a new `HttpCall`.
 
     Attributes:
         protocol: The wire protocol that recognized the URL.
@@ -29,7 +32,7 @@ class HttpCall:
 
     @cached_property
     def request(self) -> WireRequest:
-        """The request as its protocol reads it. This raises one of `UNREADABLE` if the body has another shape."""
+        """The parsed request. Reading this raises one of the exceptions in `UNREADABLE` if the body is malformed."""
         return self.protocol.read_request(self.url, self.body)
 
     def encode_body(self) -> bytes:
@@ -39,7 +42,7 @@ class HttpCall:
 
 @dataclass(frozen=True)
 class HttpReply:
-    """A handler's answer in the provider's place. No connection is opened.
+    """A reply that a handler gives instead of the provider, so that no connection is opened.
 
     Attributes:
         body: The whole body, or the chunks of a stream. It is not compressed.
@@ -47,7 +50,7 @@ class HttpReply:
         content_type: The value of the `Content-Type` header.
         headers: Other headers.
         attributes: Attributes to set on the call's span.
-        parent: The context in which the span starts, for a thread that lacks the task's own.
+        parent: The OpenTelemetry context in which to start the span, if this thread does not have the task's context.
         failure: If set, there is no reply, and the client raises its own error for a timeout or a failed connection.
     """
 
@@ -61,7 +64,7 @@ class HttpReply:
 
     @property
     def chunks(self) -> Iterable[bytes]:
-        """The body as a stream."""
+        """The body as an iterable of chunks. An unstreamed body is a single chunk."""
         return (self.body,) if isinstance(self.body, bytes) else self.body
 
     @property
@@ -72,18 +75,22 @@ class HttpReply:
 
 
 class ReplyWatcher(Protocol):
-    """Sees a reply as the application reads it, possibly on another thread. An exception here is only logged."""
+    """Receives a reply as the application reads it, possibly on another thread.
+
+    An exception from one of its methods is logged, and never reaches the application.
+    """
 
     def on_start(self, status: int, headers: Mapping[str, str]) -> None:
-        """Receive the status, and the headers by lower-case name. A request that gets no reply skips this."""
+        """Receive the reply's status, and its headers with lower-case names. This is not called if no reply arrives."""
 
     def on_chunk(self, chunk: bytes) -> None:
         """Receive the next part of the body, decompressed."""
 
     def on_end(self, error: BaseException | None) -> None:
-        """Receive the end of the call, exactly once.
+        """Handle the end of the call. This is called exactly once.
 
-        No error does not mean that the body is whole: the application may have closed or dropped the reply early.
+        Even if `error` is None, the body may be incomplete: the application may have closed or discarded the reply
+        early.
         """
 
 
@@ -93,9 +100,9 @@ class Forward:
 
     Attributes:
         call: The call, which may be changed with `dataclasses.replace`.
-        watcher: What sees the reply, whether the provider or a later handler gives it.
+        watcher: An object that receives the reply, whether it comes from the provider or from a later handler.
         attributes: Attributes to set on the call's span.
-        parent: The context in which the span starts, for a thread that lacks the task's own.
+        parent: The OpenTelemetry context in which to start the span, if this thread does not have the task's context.
         within: Returns a context manager that is entered while the request is sent.
         review: Sees the provider's whole reply, as bytes, before the application does. A stream is buffered. The
             function returns another reply, or None to keep this one. The span has the provider's reply in both cases.

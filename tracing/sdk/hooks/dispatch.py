@@ -1,4 +1,4 @@
-"""The handlers of the current context, and the path of one call through them."""
+"""Keeps track of the handlers that are active in the current context, and passes each model call through them."""
 
 import atexit
 import functools
@@ -28,7 +28,8 @@ Recorder = Callable[[HttpCall, Attributes, Context | None], ReplyWatcher | None]
 class _Bypass:
     """Whether the HTTP hooks are turned off by `bypass_hooks`.
 
-    It is mutable so that the end of the block also reaches asyncio tasks that copied the context inside it.
+    An asyncio task that starts inside a `bypass_hooks` block copies the context, and so shares this object. The object
+    is mutable so that leaving the block turns the hooks back on for that asyncio task too.
     """
 
     is_active: bool = True
@@ -56,7 +57,7 @@ def handling(
     """Pass the model calls of the block through `handler`. Call `install_hooks` first.
 
     Handlers run in the order in which their blocks were entered, until one answers. The recorder comes last. It
-    records the call as the handlers left it, whoever answers.
+    records the call with the handlers' changes, whether a handler or the provider answers it.
 
     Args:
         handler: The handler.
@@ -89,13 +90,19 @@ def bypass_hooks() -> Iterator[None]:
 
 
 def set_recorder(recorder: Recorder) -> None:
-    """Set the function that is given each call after the handlers, with the span attributes and parent they set."""
+    """Set the function that starts recording each model call, after the handlers have seen the call.
+
+    It receives the call, and any span attributes and parent context that the handlers set.
+    """
     global _recorder
     _recorder = recorder
 
 
 def is_hooked(url: str) -> bool:
-    """Return whether a POST to `url` may be a model call that the handlers must see. Other bodies stay unread."""
+    """Return whether a POST to `url` may be a model call that the handlers must see.
+
+    The hooks check this first, so that they never read the body of any other request.
+    """
     bypass = _bypass.get()
     return not (bypass and bypass.is_active) and (_has_model_path(url.partition("?")[0]) or bool(_extra_protocol(url)))
 
@@ -130,10 +137,13 @@ def _extra_protocol(url: str) -> WireProtocol | None:
 
 
 class HttpExchange:
-    """One call after the handlers have seen it. The hook sends or answers it, and reports the reply here.
+    """One model call in progress. Creating it runs the handlers.
+
+    An HTTP library's hook then sends `call` to the provider, or uses `reply` if a handler has answered. The hook
+    reports the response by calling `start`, `feed` and `end`.
 
     Attributes:
-        call: The call as the handlers left it.
+        call: The call, with any changes that the handlers made.
         reply: A handler's answer, or None if the call goes to the provider.
     """
 
@@ -178,8 +188,9 @@ class HttpExchange:
 
     @property
     def needs_review(self) -> bool:
-        """Whether the hook must read the provider's whole reply, and give the application the result of `review`
-        instead.
+        """Whether a handler wants to see the provider's whole reply before the application does.
+
+        If so, the hook must pass that reply to `review`, and give the result to the application.
         """
         return self.reply is None and any(forward.review for forward in self._forwards)
 
@@ -211,19 +222,19 @@ class HttpExchange:
             raise
 
     def start(self, status: int, headers: Mapping[str, str]) -> None:
-        """Report the reply's status and headers."""
+        """Pass the reply's status and headers to each `ReplyWatcher`."""
         headers = {name.lower(): value for name, value in headers.items()}
         for watcher in self._watchers:
             _call_safely(watcher.on_start, status, headers)
 
     def feed(self, chunk: bytes) -> None:
-        """Report a decompressed part of the reply's body."""
+        """Pass the next decompressed part of the reply's body to each `ReplyWatcher`."""
         if chunk:
             for watcher in self._watchers:
                 _call_safely(watcher.on_chunk, chunk)
 
     def end(self, error: BaseException | None = None) -> None:
-        """Report the end of the call. Only the first report counts."""
+        """Tell each `ReplyWatcher` that the call has ended. Calling this again does nothing."""
         watchers, self._watchers = self._watchers, []
         for watcher in watchers:
             _call_safely(watcher.on_end, None if isinstance(error, GeneratorExit) else error)

@@ -40,13 +40,16 @@ def _wrap(httpx: Any, original: Any) -> Any:
 
 
 def _may_be_json(request: Any) -> bool:
-    """Return whether a request is a POST whose body may be read. A streamed upload must not be held in memory."""
+    """Return whether `request` is a POST whose body is already in memory or is declared to be JSON.
+
+    No other body is read, since it could be a streamed upload that is too large to hold in memory.
+    """
     is_in_memory = hasattr(request, "_content")
     return request.method == "POST" and (is_in_memory or "json" in request.headers.get("content-type", ""))
 
 
 class _HookedTransport:
-    """A client's transport, for one request to a model's URL."""
+    """A wrapper around an httpx transport that passes one possible model call through the handlers."""
 
     def __init__(self, httpx: Any, transport: Any) -> None:
         self._httpx, self._transport = httpx, transport
@@ -122,7 +125,7 @@ class _HookedTransport:
 
 @functools.cache
 def _as_byte_stream(httpx: Any, stream: type) -> Any:
-    """Return a subclass of `stream` that passes the library's `isinstance` checks."""
+    """Return a subclass of the class `stream` that httpx accepts as both a sync and an async byte stream."""
     return type(stream.__name__, (stream, httpx.SyncByteStream, httpx.AsyncByteStream), {})
 
 
@@ -141,7 +144,7 @@ class _AnswerStream:
 
 
 class _WatchedStream:
-    """A reply's body, which reports each chunk as the application reads it."""
+    """A wrapper around a reply's byte stream that passes each chunk to `exchange` as the application reads it."""
 
     def __init__(self, stream: Any, exchange: HttpExchange, decoder: Any) -> None:
         self._stream, self._exchange, self._decoder = stream, exchange, decoder
@@ -178,7 +181,7 @@ class _WatchedStream:
         await self._stream.aclose()
 
     def _report(self, chunk: bytes | None) -> None:
-        """Report a chunk, or the end of the body if `chunk` is None."""
+        """Decompress `chunk` and pass it to the exchange. If `chunk` is None, report the end of the body."""
         try:
             if self._decoder:
                 decoded = self._decoder.flush() if chunk is None else self._decoder.decode(chunk)

@@ -33,7 +33,10 @@ def install_hooks() -> None:
 
 
 def hook_on_import(name: str, hook: Callable[[Any], None]) -> None:
-    """Call `hook` with a module once the application has imported it. A second call for that name does nothing."""
+    """Call `hook` with the module `name` when the application imports it, or now if it is already imported.
+
+    A second call with the same `name` does nothing.
+    """
     if name in _hooks:
         return
     _hooks[name] = hook
@@ -54,7 +57,7 @@ def _hook(name: str, module: ModuleType) -> None:
 
 
 class _HookingLoader:
-    """Runs a module with its own loader, and then hooks it."""
+    """An import loader that executes a module with the module's original loader, and then hooks the module."""
 
     def __init__(self, spec: ModuleSpec, name: str) -> None:
         self._spec, self._name = spec, name
@@ -72,7 +75,7 @@ class _HookingLoader:
 
 
 class _HookingFinder(threading.local):
-    """An import finder that gives each library to hook a `_HookingLoader`."""
+    """An import finder that gives a `_HookingLoader` to each module that was registered with `hook_on_import`."""
 
     is_searching = False  # Another finder of this kind, such as wrapt's, asks all the finders again.
 
