@@ -249,8 +249,7 @@ class Redactor:
         return redacted
 
     def last_history(self, trace_id: str) -> str:
-        """Return the unredacted JSON of the input messages of a trace's latest model call, or "" if it is not cached.
-        """
+        """Return the input messages of a trace's latest model call, as unredacted JSON, or "" if none are cached."""
         return self._histories.get(trace_id, ("", ""))[0]
 
     def extend_clean_history(self, trace_id: str, earlier: str, text: str) -> bool:

@@ -13,7 +13,7 @@ from .openai_common import OpenAIProtocol, model_of, read_bill
 
 
 class OpenAIEmbeddings(OpenAIProtocol):
-    """The protocol of `POST /embeddings`. An input that is a list of token ids is read as the JSON text of that list."""
+    """The protocol of `POST /embeddings`. An input that is a list of token ids is read as that list's JSON text."""
 
     name = "openai-embeddings"
     operation = "embeddings"

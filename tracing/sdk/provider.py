@@ -283,7 +283,9 @@ def suppress_spans() -> Iterator[None]:
 
 
 def _install_task_sampler(provider: TracerProvider, in_task: InTask) -> None:
-    """Wrap the provider's sampler in a `TaskSampler`. Do the same in each existing tracer, which has its own reference.
+    """Wrap the provider's sampler in a `TaskSampler`.
+
+    Each existing tracer has its own reference to the sampler, so that is wrapped too.
     """
     for holder in (provider, *getattr(provider, "_tracers", {}).values()):
         holder.sampler = TaskSampler(holder.sampler, in_task)

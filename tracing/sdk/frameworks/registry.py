@@ -33,8 +33,7 @@ def is_read(name: str) -> bool:
 
 
 def note_hooked(names: Iterable[str]) -> None:
-    """Mark these tools as safe for a replay: their calls are intercepted, or they run none of the application's code.
-    """
+    """Mark these tools as safe for a replay, because their calls are intercepted or run no application code."""
     _hooked.update(names)
 
 
