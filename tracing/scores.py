@@ -13,9 +13,10 @@ from ..core.errors import CheckreinError
 
 @dataclass(frozen=True)
 class Score:
-    """One score. All scores are stored, and reports use the latest of each name.
+    """A named number that rates a trace or a whole conversation.
 
-    A score with the `id` of a stored score replaces that score.
+    A trace can have several scores with one name. All are stored, and reports use the latest. The exception is a score
+    that has the same `id` as a stored score, which replaces the stored one.
     """
 
     name: str
@@ -48,7 +49,9 @@ class Score:
         return None if self.low is None or self.high is None else (self.low, self.high)
 
     def within(self, range: Sequence[float] | None) -> Self:
-        """Return this score with its range of possible values. A range that is None or infinite is not recorded.
+        """Return a copy of this score that records `range`, its lowest and highest possible values.
+
+        If `range` is None or has an infinite end, return the score unchanged.
 
         Raises:
             CheckreinError: The range is not (lowest, highest), or the value is outside it.

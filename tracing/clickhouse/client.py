@@ -116,7 +116,7 @@ class ClickHouseClient:
 
 
 def batched(items: Sequence[T], size: int = 50_000) -> Iterator[list[T]]:
-    """Split items into batches. The default size is the most that one statement may list."""
+    """Split `items` into lists of at most `size` items. By default, each list is short enough for one statement."""
     return (list(items[start : start + size]) for start in range(0, len(items), size))
 
 

@@ -74,7 +74,7 @@ class ClickHouseConnection:
         return name
 
     def execute(self, query: str, parameters: Sequence[Any] | None = None) -> Any:
-        """Run one of the store's own statements, in ClickHouse if it reads spans."""
+        """Run a statement of checkrein's own. It runs in ClickHouse if it reads spans, and otherwise in DuckDB."""
         statement, *more = parse(query, parameters or ())
         if isinstance(statement, exp.Create) and statement.kind == "VIEW":
             self._views |= {view.this.name: view.expression for view in (statement, *more)}
@@ -100,8 +100,9 @@ class ClickHouseConnection:
         return None
 
     def sql(self, query: str) -> Any:
-        """Prepare a query, which may be a user's. A query that reads spans will run in ClickHouse, in read-only
-        mode.
+        """Prepare a query, which may have been written by a user.
+
+        If the query reads spans, it will run in ClickHouse, in read-only mode. Otherwise it runs in the local DuckDB.
         """
         relation = self._local.sql(query)
         (statement,) = parse(query)

@@ -40,9 +40,9 @@ class LogState:
 
     Attributes:
         round: The number of the latest round.
-        swept: The rows that were replaced up to this round have been deleted.
-        sweeping: The rows that were replaced up to this round may have been deleted.
-        batches: The complete batches that are not compacted yet, oldest first.
+        swept: A round's number. The rows that this round or an earlier one replaced have been deleted.
+        sweeping: A round's number. Deletion has begun for the rows that this round or an earlier one replaced.
+        batches: The batches whose rows have all arrived, and that are not compacted yet, oldest first.
     """
 
     round: int
@@ -179,9 +179,10 @@ class RoundLog:
         self.server.run(f"INSERT INTO {self.tables['rounds']} VALUES {literal(values)}")
 
     def sweep(self, grace_seconds: float) -> None:
-        """Delete the rows that were replaced more than `grace_seconds` ago, and those left by killed processes.
+        """Delete the rows that are no longer needed. The caller must hold the maintenance lock.
 
-        The caller must hold the maintenance lock.
+        A row is deleted if compaction or erasure replaced it more than `grace_seconds` ago. The rows that a killed
+        process inserted but never committed are deleted too.
         """
         state, cutoff = self.now(), time.time_ns() - int(grace_seconds * 1e9)
         up_to = min(cutoff, state.round) if grace_seconds else state.round
@@ -233,9 +234,11 @@ class RoundLog:
         return f"SELECT max(round) FROM {rounds} WHERE round > {after} AND round <= {up_to} GROUP BY after"
 
     def _named(self, column: str, after: int, up_to: int) -> str:
-        """Return a query for the items of a list column of `rounds`, over the valid rounds from `after` + 1 to `up_to`.
+        """Return a query that lists what a range of compaction rounds compacted or replaced.
 
-        `column` is "batches" (the ids of compacted batches) or "replaced" (the keys of replaced rows).
+        The range is the valid rounds above `after`, up to and including `up_to`. If `column` is "batches", the query
+        gives the ids of the batches that they compacted. If it is "replaced", it gives the keys of the rows that they
+        replaced.
         """
         valid = self._valid_rounds(after, up_to)
         return f"SELECT arrayJoin({column}) FROM {self.tables['rounds']} WHERE round IN ({valid})"

@@ -147,7 +147,10 @@ class ClickHouseStorage:
         return True
 
     def deliver(self, rows: list[Row]) -> None:
-        """Store rows without touching the workspace, as an ingest-only receiver must."""
+        """Store rows in ClickHouse, without reading or writing the local workspace.
+
+        A server that only receives spans uses this instead of `append`.
+        """
         rows, media = extract_media(rows)
         self.media.add(media)
         self.round_log.append(to_table(rows))

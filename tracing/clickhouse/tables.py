@@ -103,7 +103,10 @@ def definitions(database: str, cluster: str | None) -> list[str]:
 
 
 def _additions(database: str, cluster: str | None, columns: set[tuple[str, str]]) -> Iterator[str]:
-    """Yield the statements that add missing columns to tables of an earlier format."""
+    """Yield the ALTER TABLE statements that add the columns which tables from an older checkrein lack.
+
+    `columns` has a `(table name, column name)` pair for each column that exists.
+    """
     for table in ("arrivals_local", "settled_local", "arrivals", "settled"):
         missing = [field for field in SCHEMA if (table, field.name) not in columns]
         if missing and (table, "span_id") in columns:
@@ -139,7 +142,10 @@ class Tables:
         return f"{quoted(server.database)}.{name}"
 
     def hide(self, name: str, where: str) -> None:
-        """Delete rows with a lightweight delete. Their bytes stay on disk until a later merge."""
+        """Delete the rows of the table `name` that match `where`, with ClickHouse's "lightweight delete".
+
+        Queries no longer see the rows, but their bytes stay on disk until ClickHouse next merges that data.
+        """
         self.server.run(f"DELETE FROM {self.local(name)} WHERE {where}")
 
     def alter(self, name: str, change: str) -> None:

@@ -241,7 +241,7 @@ class _Writer(Generator):
         return f"({super().is_sql(expression)})"
 
     def in_sql(self, expression: exp.In) -> str:
-        """Write a list after IN as comparisons, since ClickHouse would take a name in the list for a table."""
+        """Write `x IN (a, b)` as `x = a OR x = b`, because ClickHouse would read a name in the list as a table."""
         if expression.args.get("query"):
             return super().in_sql(expression)
         if not expression.expressions:

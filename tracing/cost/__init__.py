@@ -1,8 +1,8 @@
-"""What a call costs.
+"""What a model call or a tool call costs.
 
-Start with `prices.py`, whose `PriceList` chooses a call's cost from its bill, the user's prices or the list prices.
-`rates.py` has the arithmetic, `list_prices.py` reads genai-prices, and `savings.py` records the calls that were
-avoided.
+Start with `prices.py`. Its `PriceList` takes a call's cost from the provider's bill, the user's own prices, or the
+providers' published (list) prices. `rates.py` has the arithmetic. `list_prices.py` reads the published prices from the
+genai-prices package. `savings.py` describes the calls that a cache or a cheaper model made unnecessary.
 """
 
 import lazy_loader

@@ -181,10 +181,13 @@ def _variants(model: types.ModelInfo, tier: str) -> list[types.PriceVariant]:
 def _price_at(
     model: types.ModelInfo, moment: datetime, variants: list[types.PriceVariant]
 ) -> tuple[types.ModelPrice, bool]:
-    """Return `(price, has_tier)`: the model's price at `moment` in a service tier, and whether the tier existed then.
+    """Look up what `model` cost at the time `moment` in one service tier, such as "flex".
 
-    `variants` are the tier's listed prices. For a time before the tier existed, `price` is the tier's first price, as
-    the best approximation.
+    `variants` are the prices that genai-prices lists for that tier.
+
+    Returns:
+        `(price, has_tier)`. `has_tier` is whether the tier had a listed price at `moment`. If the tier's prices begin
+        later, `price` is the first of them, as the best approximation.
     """
     context = {key: tier for variant in variants for key, tier in variant.when.items()}
     constraints = [variant.constraint for variant in variants]
@@ -195,10 +198,10 @@ def _price_at(
 
 
 def _changes(model: types.ModelInfo) -> tuple[list[int], list[int]]:
-    """Return `(dates, seconds)`: the boundaries of the periods within which the model's price is constant.
+    """Return `(dates, seconds)`: the dates and the times of day at which the model's price changes.
 
-    `dates` are in nanoseconds since the epoch, and `seconds` are times of day in seconds since midnight UTC. Both lists
-    are sorted, and include the start and the end of their whole range.
+    `dates` are in nanoseconds since the epoch, and `seconds` are in seconds since midnight UTC. Both lists are sorted.
+    Each also has the lowest and the highest possible value, so every pair of neighbors is a period with one price.
     """
     days, seconds = {0, NO_END}, {0, DAY_SECONDS}
     conditional: list[Any] = [*(model.prices if isinstance(model.prices, list) else ()), *(model.price_variants or ())]

@@ -1,8 +1,14 @@
 """The cost of a call. Costs are computed at query time, so a price that is added later applies to old traces too.
 
-The cost comes from the first of these sources that exists: the provider's own bill, the user's price, a cost above 0
-that the sender recorded, the list price. With none of them, the call is unpriced. A cost that comes from rates is
-inexact if the call's usage is uncertain or the rates do not cover all of it.
+The cost comes from the first of these sources that exists:
+
+1. The amount that the provider says it billed.
+2. The user's own price, from checkrein.toml.
+3. A cost above 0 that the instrumentation recorded on the span.
+4. The provider's published (list) price.
+
+With none of them, the call is unpriced. A cost that is computed from the user's price or the list price is marked as
+inexact if the call's token counts are uncertain, or if the call used something that has no rate.
 
 `storage/pricing.py` has the same rule in SQL, so change the two together.
 """
@@ -41,9 +47,10 @@ class PriceList:
     """The user's own prices, with the list prices as a fallback.
 
     Attributes:
-        models: The rates by model name or pattern.
+        models: The user's rate for each model. A key is a model's name, or a pattern with `*`.
         tools: The dollars per call, by tool name.
-        tiers: The rates by a name in `models`, and then by service tier.
+        tiers: The user's rates for service tiers, such as "flex". `tiers[name][tier]` is the rate of the model `name`,
+            which is a key of `models`.
     """
 
     models: dict[str, Rate] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Rates: the dollars per token of one model within a period, and the checks for when they give an inexact cost.
+"""`Rate`, which holds one model's prices during one period, and the checks for whether a cost is inexact.
 
 A call is matched to its rates by a `PriceKey`. `storage/pricing.py` has the arithmetic of `Rate.cost` in SQL, so change
 the two together.
@@ -95,7 +95,10 @@ GAP_CHECKS = {
 
 
 def lacks_rate(reasons: str | None) -> bool:
-    """Return whether a missing rate is among the reasons for an inexact cost. A user can fix only that reason."""
+    """Return whether a cost is inexact because a rate is missing, which is the only cause that a user can fix.
+
+    `reasons` is the comma-separated text from `Rate.why_inexact`.
+    """
     return any(reason.startswith(NO_RATE) for reason in (reasons or "").split(", "))
 
 
@@ -121,9 +124,11 @@ _MODEL_COLUMNS = PriceKey._fields[:-1]
 
 @dataclass(frozen=True)
 class Rate:
-    """Prices in dollars: per million tokens of each class, and per search or call.
+    """One model's or tool's prices, in dollars.
 
-    A rate applies only to calls within its bounds of date, time of day and input size.
+    Each kind of token, such as `input` or `cache_read`, has a price per million tokens. `web_search` and `file_search`
+    are per search, and `per_call` is per call. A rate applies only to calls within its bounds of date, time of day and
+    input size.
     """
 
     source: str

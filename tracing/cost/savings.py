@@ -20,7 +20,7 @@ BILL_COLUMNS = (*COUNT_COLUMNS, "billed_usd", "recorded_usd")
 
 
 def encode_saving(way: SavingMethod, price_key: str | None = None, bill: Row | None = None) -> str:
-    """Return the `saving` value for a call that replaced another.
+    """Return the value of the `saving` column, which describes the call that a cheaper or cached call avoided.
 
     Args:
         way: How the other call was avoided.
@@ -34,7 +34,10 @@ def encode_saving(way: SavingMethod, price_key: str | None = None, bill: Row | N
 
 
 def decode_saving(text: str) -> tuple[SavingMethod, str | None, dict[str, Any] | None] | None:
-    """Return the method, price key and usage in a `saving` value, or None if `encode_saving` did not write it."""
+    """Parse a value of the `saving` column into the three arguments that `encode_saving` was given.
+
+    Return `(way, price_key, usage)`, or None if `text` is not in the form that `encode_saving` writes.
+    """
     try:
         way, key, usage = orjson.loads(text)
     except (ValueError, TypeError):

@@ -46,7 +46,7 @@ def format_of(path: Path) -> Format:
 
 
 def matching_pages(wanted: Filter, on_written: Callable[[ExportPage], None]) -> Iterator[ExportPage]:
-    """Yield the traces that match `wanted`, in pages.
+    """Yield the traces that match `wanted` in pages, which are batches small enough to fit in memory.
 
     `on_written(page)` is called when the caller has finished with a page.
     """
@@ -121,10 +121,10 @@ def _otlp_lines(pages: Iterable[ExportPage]) -> Iterator[bytes]:
 
 
 def _span_lines(spans: list[Span], load: MediaLoader) -> Iterator[bytes]:
-    """Yield spans as lines of OTLP JSON, with their media restored.
+    """Yield `spans` as lines of OTLP JSON, with each reference to an image or other media replaced by its data.
 
-    A batch without media is one line. A span with media gets a line to itself, because the batch was sized without
-    counting media.
+    If no span has media, all of them go on one line. A span with media gets a line to itself, because the batch's size
+    was chosen without counting media.
     """
     line = orjson.dumps(encode_traces(spans), option=orjson.OPT_APPEND_NEWLINE).decode()
     if len(spans) > 1 and REFERENCE.search(line):

@@ -16,7 +16,11 @@ _JSON_COLUMNS = frozenset(("metadata", "content", "attributes", "events", "links
 
 
 def plain_rows(table: pa.Table) -> tuple[list[str], list[tuple[Any, ...]]]:
-    """Return the column names, made unique, and the rows. NaN and infinity become None, and times become ISO text."""
+    """Convert an Arrow table to `(column names, rows)`, made of plain Python values.
+
+    A repeated column name gets a suffix, such as `_1`. NaN and infinity become None, and dates and times become ISO
+    8601 text.
+    """
     headers: list[str] = []
     columns = []
     for name, column in zip(table.column_names, table.columns, strict=True):

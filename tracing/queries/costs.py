@@ -65,7 +65,11 @@ _SUMS = f"{SUMMED_SPEND}, round(fsum(what_if_usd), 12) AS what_if_usd"
 
 
 class Costs:
-    """Builds a cost report. The spans are summed once, into `cost_groups`, and read again only to count traces."""
+    """Builds the cost report for one `CostQuery`.
+
+    The constructor sums the matching calls into the temporary table `cost_groups`, from which most figures come. The
+    spans are read again only to count traces, and for the costs per task.
+    """
 
     def __init__(self, snapshot: Snapshot, query: CostQuery) -> None:
         wanted, prices = query.filter, snapshot.prices

@@ -109,7 +109,11 @@ def find_deletion_targets(snapshot: Snapshot, request: PruneRequest) -> tuple[Pr
 
 
 def _several_sources(snapshot: Snapshot) -> pa.Table:
-    """Return a row for each source of each trace that copies text from more than one trace."""
+    """Return a table of `(trace_id, source)` for the traces that hold text copied from several other traces.
+
+    `trace_id` is the trace that holds the copies. It has one row for each trace that it copied from, whose id is
+    `source`.
+    """
     copies = snapshot.rows(f"""
         SELECT DISTINCT trace_id, regexp_extract(attributes, {_SEVERAL_SOURCES}, 1) AS sources
         FROM stored WHERE regexp_matches(attributes, {_SEVERAL_SOURCES})
@@ -121,9 +125,11 @@ def _several_sources(snapshot: Snapshot) -> pa.Table:
 def _target_scores(snapshot: Snapshot, request: PruneRequest) -> list[str]:
     """Return the ids of the scores that a prune deletes.
 
-    A trace's scores are deleted with the trace. A conversation's score is deleted when the conversation's user is
-    pruned, or when all of its traces are. If a score's trace was never stored, the request is compared with the score's
-    own time and trace id.
+    A trace's scores are deleted with the trace. A score on a whole conversation is deleted if the conversation's user
+    is pruned, or if all of the conversation's traces are pruned.
+
+    A score may belong to a trace that was never stored. That score is deleted if its own time and trace id match
+    `request`, and `request` names no users.
     """
     scores = snapshot.scores.rows("comment IS NOT NULL" if request.content_only else "true")
     snapshot.db.register("candidates", score_arrow(scores))

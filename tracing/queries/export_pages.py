@@ -1,4 +1,8 @@
-"""The queries behind an export: splitting the matching traces into pages of bounded size, and reading a page."""
+"""The queries behind `checkrein export`.
+
+An export is read in pages, which are batches of whole traces that fit in memory. `plan_pages` splits the matching
+traces into pages, and the other functions read one page.
+"""
 
 from dataclasses import replace
 

@@ -9,7 +9,10 @@ from ..span import STATUS_ERROR
 
 
 def _after_last(key: str) -> str:
-    """Return SQL for the text of `events` that follows the last occurrence of this attribute's name."""
+    """Return SQL for the part of the JSON column `events` that follows the last occurrence of `"<key>":`.
+
+    That text starts with the value of the attribute `key`. The SQL gives NULL if no event has the attribute.
+    """
     return f"""if(contains(events, '"{key}":'), split_part(events, '"{key}":', -1), NULL)"""
 
 

@@ -54,9 +54,10 @@ def is_task(snapshot: Snapshot, since_ns: int | None = None) -> str:
 
 
 def task_duration(snapshot: Snapshot) -> str:
-    """Return SQL for a task's duration in nanoseconds, to evaluate on the trace's `is_top` row.
+    """Return an SQL expression for a task's duration in nanoseconds. Evaluate it on the row of the top span.
 
-    If a span is dated in the future, the end of the `is_top` span is used as the end of the task.
+    A task normally ends when its last span does. If that time is in the future, because a sender's clock is wrong, the
+    end of the top span is used instead.
     """
     has_future_step = f"trace_start_ns < {snapshot.present_ns} AND trace_end_ns >= {snapshot.present_ns}"
     return f"greatest(if({has_future_step}, end_ns, trace_end_ns) - trace_start_ns, 0)"
@@ -172,8 +173,8 @@ def score_outcomes(snapshot: Snapshot, bound: ScoreBound) -> str:
 def latest_scores(snapshot: Snapshot, tops: str, only: str | None = None) -> str:
     """Return a query for `(trace_id, name, value)`, with the latest value of each score on each trace.
 
-    `only` limits it to the score of that name. `tops` is SQL for a table with one row per trace. A score on a
-    conversation applies to each of the conversation's traces in that table.
+    If `only` is given, only scores with that name are included. A score on a whole conversation is repeated for each of
+    the conversation's traces in `tops`, which is SQL for a table with one row per trace.
     """
     table = f"scores_{uuid.uuid4().hex}"
     scores = score_arrow(snapshot.scores.rows() if only is None else snapshot.scores.rows("name = ?", only))
@@ -212,9 +213,10 @@ def _has_value(key: str, values: list[str | None], time_zone: str) -> tuple[Any,
 
 
 def _has_text(text: str) -> tuple[Any, ...]:
-    """Return a condition that a trace contains the text, followed by its parameters.
+    """Return `(sql, *parameters)` for the condition that a trace's messages, events or errors contain `text`.
 
-    Messages are stored as JSON, sometimes encoded twice, so the text's escaped forms are searched for too.
+    Case is ignored. Messages are stored as JSON, sometimes encoded twice, so the text's escaped forms are searched for
+    too.
     """
     spellings = {text, text.lower(), text.capitalize(), text.upper()}
     for _ in range(2):

@@ -61,7 +61,10 @@ def time_range(snapshot: Snapshot, wanted: Filter) -> tuple[int, int] | None:
 
 
 def health(snapshot: Snapshot, wanted: Filter) -> Health:
-    """Return statistics for the filter's period, for the period before, and for each interval of a timeline."""
+    """Return statistics of the tasks that match `wanted`, in total and for each interval of a timeline.
+
+    If `wanted` has a start time, the result also has statistics for the preceding period of the same length.
+    """
     if wanted.since_ns is None:
         found = time_range(snapshot, wanted)
         until = (found[1] // _MINUTE_NS + 1) * _MINUTE_NS if found else 0
@@ -118,7 +121,10 @@ def _gather(snapshot: Snapshot, wanted: Filter) -> None:
 
 
 def _task_stats(snapshot: Snapshot, tasks: str) -> defaultdict[Any, TaskStats]:
-    """Return statistics for each value of `grouped`, a column that the query `tasks` must have."""
+    """Return statistics for groups of tasks, as a dict by group.
+
+    `tasks` is an SQL query for the tasks. It must have a column named `grouped`, whose value is the task's group.
+    """
     scores: dict[Any, dict[str, ScoreMean]] = defaultdict(dict)
     graded = snapshot.scores.graded_names()
     for row in snapshot.rows(f"""
@@ -143,10 +149,12 @@ def _task_stats(snapshot: Snapshot, tasks: str) -> defaultdict[Any, TaskStats]:
 
 
 def _changes(snapshot: Snapshot, since: int) -> list[VersionChange]:
-    """Return the times since `since` at which a prompt's version changed.
+    """Return the times, from `since` on, at which a prompt's version changed.
 
-    During a canary two versions alternate, so not every switch counts. A change is a version's first task ever, or the
-    start of `TAKEOVER_TASKS` consecutive tasks on a version that was not the main one before.
+    During a canary two versions alternate, so not every switch counts. Two events count as a change:
+
+    - A version serves its first task, among those in the table `tasks`.
+    - A version takes over from another, by serving `TAKEOVER_TASKS` consecutive tasks.
     """
     streaks = snapshot.rows(f"""
         SELECT version, min(start_ns) AS start_ns, count(*) >= {TAKEOVER_TASKS} AS long, min(nth) = 1 AS first FROM (

@@ -87,16 +87,18 @@ class Filter:
     Attributes:
         since_ns: The start of the period. A period with a start and no end ends now.
         until_ns: The end of the period, exclusive.
-        where: The allowed values for each key in `KEYS`, or for `meta.NAME`. None matches a missing value.
+        where: Maps a key to the values that it may have, as in `{"user": ["u7"]}`. A key is one of `KEYS`, or
+            `meta.NAME` for metadata. The value None matches a span that has no value for the key.
         run: The name of an evaluation run.
         status: One of `STATUSES`.
-        scores: Conditions on the latest value of scores.
-        min_cost_usd: The least cost of a trace.
+        scores: Conditions such as `resolved < 1`. Each is tested on the latest value of the trace's score.
+        min_cost_usd: Only traces that cost at least this many dollars match.
         text: Text to find in the messages, events or error messages, ignoring case.
         time_zone: The time zone for the keys day, hour and month.
-        failure: A group from `Store.failures`, such as "LookupError in get_order".
+        failure: The name of a group of failures from `Store.failures`, such as "LookupError in get_order". Only traces
+            with such a failure match.
         all_traces: Whether to include traces that are not tasks, such as health checks.
-        trace_ids: The whole ids of the only traces that may match.
+        trace_ids: If given, only the traces with these ids match. They must be full ids, not prefixes.
     """
 
     since_ns: int | None = None
@@ -155,9 +157,10 @@ class Spend:
 
 @dataclass(frozen=True, kw_only=True)
 class TraceSummary(Spend):
-    """A trace as one row of a list. Its spend excludes any simulated user or judge that ran within it.
+    """A trace as one row of a list of traces.
 
-    `input`, `output` and `error` are cut to their first 300 characters.
+    The tokens and costs leave out the calls of any simulated user or judge that ran within the trace. `input`, `output`
+    and `error` are cut to their first 300 characters.
     """
 
     trace_id: str
@@ -184,7 +187,10 @@ class TraceSummary(Spend):
 
 @dataclass(frozen=True)
 class TracePage:
-    """A page of traces, with the numbers of matching and of failed traces on all pages."""
+    """One page of a list of traces.
+
+    `total` counts the matching traces on all pages, and `failed` counts how many of those failed.
+    """
 
     traces: list[TraceSummary]
     total: int
@@ -193,7 +199,7 @@ class TracePage:
 
 @dataclass(frozen=True, kw_only=True)
 class ConversationSummary(Spend):
-    """The matching traces of one conversation, as one row of a list."""
+    """One row of a list of conversations, with totals over the conversation's traces that match the filter."""
 
     conversation: str
     start_ns: int
@@ -207,7 +213,7 @@ class ConversationSummary(Spend):
 
 @dataclass(frozen=True)
 class ConversationPage:
-    """A page of conversations, with the number that match on all pages."""
+    """One page of a list of conversations. `total` counts the matching conversations on all pages."""
 
     conversations: list[ConversationSummary]
     total: int
@@ -220,8 +226,9 @@ class CostQuery:
     Attributes:
         by: The keys to group by.
         per_task: Whether to fill in the report's `per_task`, which takes another pass over the spans.
-        success: The condition for a successful task. By default, a task succeeds if it completed.
-        what_if: Another model, at whose rates to price the same tokens.
+        success: The condition on a score that makes a task successful. By default, a task is successful if its status
+            is "completed".
+        what_if: The name of another model. The report then also says what the same tokens would cost with that model.
     """
 
     by: list[str] = field(default_factory=list)
@@ -251,7 +258,7 @@ class UnpricedModel:
 
 @dataclass(frozen=True)
 class InexactCalls:
-    """A model's calls whose cost is inexact for the same reasons."""
+    """A group of calls to one model whose costs are all inexact, and for the same `reasons`."""
 
     model: str | None
     calls: int
@@ -276,12 +283,15 @@ class TaskCost:
 
 @dataclass(frozen=True)
 class PerTask:
-    """Statistics over the tasks whose whole cost is known. Calls by a judge or a simulated user are excluded.
+    """Statistics of the cost per task, over the tasks in which every call has a price.
+
+    Calls by a judge or a simulated user are excluded.
 
     Attributes:
         unpriced_tasks: Tasks that were left out because they have an unpriced call.
-        decided_tasks: How many of `tasks` have an outcome: the success score, or else a final status.
-        per_success_usd: The cost of the decided tasks, including the failures, divided by `successes`.
+        decided_tasks: How many of `tasks` are known to have succeeded or failed. If the query sets `success`, these are
+            the tasks that have that score. Otherwise they are the tasks that have ended.
+        per_success_usd: The total cost of the `decided_tasks`, including those that failed, divided by `successes`.
         dearest: The most expensive tasks.
         inexact_tasks: How many of `tasks` have an inexact call.
     """
@@ -338,9 +348,12 @@ class CostReport:
     """The result of `Store.cost`.
 
     Attributes:
-        apart: For an evaluation run, the spend of its judge and its simulated user, which `total` excludes.
-        truncated_spans: Spans whose sender dropped attributes, events or links, and so perhaps their usage.
-        outdated_spans: Spans in the whole store that an earlier version mapped, and that await remapping.
+        apart: In a report on an evaluation run, the tokens and costs of the run's judge and simulated user. `total`
+            does not include them.
+        truncated_spans: The number of spans whose sender dropped attributes, events or links. Their token counts may be
+            missing.
+        outdated_spans: The number of spans in the whole store that an earlier version of the dialects parsed. Their
+            costs may change when they are parsed again.
     """
 
     total: Spend
@@ -402,7 +415,11 @@ class TaskStats:
 
 @dataclass(frozen=True)
 class TimeSlot:
-    """One interval of a timeline, and the corresponding interval of the previous period."""
+    """One interval of a timeline.
+
+    `now` has the statistics of the tasks that began in the interval. `before` has those of the corresponding interval
+    in the previous period, for comparison.
+    """
 
     start_ns: int
     end_ns: int
@@ -442,7 +459,7 @@ class FailureGroup:
         kind: The kind of error, such as the exception's type.
         step: The tool's name, or else the span's.
         call: "model", "tool", or None for any other span.
-        fatal_traces: Traces that did not recover, but failed or were stopped.
+        fatal_traces: How many of `traces` did not recover, and ended with the status "failed" or "stopped".
         last_ns: The start time of the latest span. `message`, `trace_id` and `span_id` are also from that span.
     """
 
@@ -461,7 +478,7 @@ class FailureGroup:
 
 @dataclass(frozen=True)
 class FailurePage:
-    """A page of failure groups, most frequent first, with the number of groups on all pages."""
+    """One page of failure groups, most frequent first. `total` counts the groups on all pages."""
 
     groups: list[FailureGroup]
     total: int
@@ -489,7 +506,7 @@ class DailySum:
 
 @dataclass
 class ExportPage:
-    """A batch of whole traces that fit in memory together."""
+    """One page of an export: a batch of whole traces that fit in memory together."""
 
     trace_ids: list[str]
     conversations: list[str]  # the conversations whose scores are exported with this page
@@ -503,9 +520,9 @@ class ExportPage:
 
 @dataclass(frozen=True)
 class ExportContent:
-    """The spans and scores of one export page.
+    """The spans and scores of one batch of exported traces (an `ExportPage`).
 
-    Images and other media are still references, which `Store.media` resolves.
+    In the spans, each image or other media item is only a reference to its digest. `Store.media` returns its data.
     """
 
     spans: list[Span]
@@ -552,9 +569,10 @@ class TaskOutcome:
     """How a task ended, and its duration, cost and scores.
 
     Attributes:
-        status: The task's status. It is "incomplete" while only the task's steps have arrived.
+        status: The task's status. It is "incomplete" if spans of the task's steps are stored, but the task's own span
+            is not yet.
         seconds: The working time, without any wait between a suspension and a resume.
-        cost_usd: The cost of the priced calls, without a judge's.
+        cost_usd: The cost of the calls that have a price. Calls by a judge or a simulated user are left out.
         scores: The latest value of each score, including the scores of the task's conversation.
         error_type: The error type of the span that represents the whole task.
     """

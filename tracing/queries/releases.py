@@ -15,7 +15,10 @@ _ENTRY_KINDS = "2, 5"  # OpenTelemetry's server and consumer spans
 
 
 def release_counts(snapshot: Snapshot, query: ReleaseQuery) -> list[ReleaseCount]:
-    """Count the agent's tasks by release. Tasks from `query.until_ns` on get separate counts, marked `is_recent`."""
+    """Count the agent's production tasks for each release.
+
+    Tasks that began at or after `query.until_ns` are counted separately, in results whose `is_recent` is true.
+    """
     tasks, parameters = _tasks(snapshot, query, until_ns=None)
     counts = f"""
         SELECT release, side, trace_start_ns >= {query.until_ns:d} AS is_recent, count(*) AS tasks,

@@ -58,8 +58,9 @@ def create_views(snapshot: Snapshot, with_scores: bool = True) -> None:
 def run_sql(snapshot: Snapshot, query: str, max_rows: int, first_rows: int | None = None) -> pa.Table:
     """Run a user's read-only query, which may read the store and no other file.
 
-    This locks the DuckDB settings, so `snapshot` must come from `with_snapshot(..., alone=True)`. `first_rows`
-    truncates the result, while a result of more than `max_rows` rows raises CheckreinError.
+    This locks the DuckDB settings, so `snapshot` must come from `with_snapshot(..., alone=True)`. If `first_rows` is
+    given, only that many rows are returned. If the result would still have more than `max_rows` rows, CheckreinError is
+    raised.
     """
     create_views(snapshot, with_scores="scores" in query.lower())
     segments = (*snapshot.manifest.finalized, *snapshot.manifest.raw)

@@ -83,11 +83,13 @@ class TaskDetails:
 
     Attributes:
         labels: The task's agent, version, release, user, conversation and case, where it has them.
-        input: The start of what the user asked, or None if that was not recorded.
-        answer: The start of the answer. It is "" for an empty answer, and None if no answer was recorded.
-        finish_reason: Why the last model call ended, in the provider's word.
+        input: The first few hundred characters of what the user asked, or None if that was not recorded.
+        answer: The first few hundred characters of the answer. It is "" for an empty answer, and None if no answer was
+            recorded.
+        finish_reason: Why the last successful model call ended, as the provider wrote it, such as "length".
         cost_usd: The cost of the calls that have a price, or None if none has one.
-        cost_caveats: Those of `COST_CAVEATS` that apply to one of its calls.
+        cost_caveats: The words in `COST_CAVEATS`, such as "estimated", that describe the cost of at least one of the
+            task's calls.
     """
 
     trace_id: str
@@ -184,7 +186,11 @@ def _add_tools(snapshot: Snapshot, tasks: dict[str, TaskDetails]) -> None:
 
 
 def _add_last_replies(snapshot: Snapshot, tasks: dict[str, TaskDetails]) -> None:
-    """Set each task's finish reason. Where the task itself recorded no answer, the model's last reply is the answer."""
+    """Set each task's `finish_reason` from its last successful model call.
+
+    That call's reply also becomes the task's `answer` if the task recorded no answer, or if it recorded a framework's
+    whole state instead of one.
+    """
     reasons = ", ".join(f"nullif(regexp_extract({column}, ?, 1), '')" for column in _FINISH_COLUMNS)
     query = f"""
         SELECT trace_id, coalesce({reasons}), output_key, if(strlen(output) <= {_MAX_READ}, output, NULL)

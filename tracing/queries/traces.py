@@ -43,12 +43,14 @@ _CONVERSATION_ORDERS = {
 
 
 def shorten_texts(snapshot: Snapshot, tops: list[Row]) -> None:
-    """Replace the `input` and `output` of each trace's top span with the short text that a list shows.
+    """Replace the `input` and `output` in each row of `tops` with the short preview that a list of traces shows.
 
-    `tops` must have the columns of `TOP_TEXTS`. Call `snapshot.narrow` with those traces first.
+    `tops` has the rows of the traces' top spans, with the columns of `TOP_TEXTS`. Call `snapshot.narrow` with those
+    traces first.
 
-    If another instrumentation recorded the top span, it may have no text, or may hold a framework's whole state. The
-    preview is then the last message in that state, or else comes from the trace's model calls or agent spans.
+    Two cases need more than shortening, and arise only if another instrumentation recorded the top span. If the span
+    holds a framework's whole state, the preview is the last message in that state. If the span has no text, the preview
+    comes from the trace's model calls or agent spans.
     """
     lacks_text = any(top["sender"] != names.SCOPE and None in (top["input"], top["output"]) for top in tops)
     inner_texts = _inner_texts(snapshot) if lacks_text else {}
@@ -63,10 +65,10 @@ def shorten_texts(snapshot: Snapshot, tops: list[Row]) -> None:
 
 
 def _inner_texts(snapshot: Snapshot) -> dict[str, Row]:
-    """Return the text of the spans below each trace's top span, by trace id.
+    """Return texts that can stand in for a trace's input and output when its top span has none, by trace id.
 
-    A row has the input of the trace's first model call, and the output of its last. `agent_input` and `agent_output`
-    are the first input and the first output among its agent and chain spans.
+    In each row, `input` is from the trace's first model call, and `output` is from its last. `agent_input` and
+    `agent_output` are the first input and the first output among the trace's spans of the kinds "agent" and "chain".
     """
     content = f"if(length(content) <= {_MAX_READ}, content, NULL)"  # messages that are spread over many attributes
     calls, agents = "FILTER (kind = 'llm')", "FILTER (kind <> 'llm')"
@@ -94,7 +96,10 @@ def _messages(row: Row, side: str) -> list[Message]:
 
 
 def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
-    """Return a page of traces. The page is selected first, so that only its traces are summed."""
+    """Return one page of the list of matching traces.
+
+    The page's traces are chosen first, so that tokens and costs are then summed only for them.
+    """
     picked = top_span_conditions(snapshot, query.filter)
     if query.order == "dearest":
         snapshot.create_sum_views()
@@ -173,7 +178,7 @@ def sampled_ids(snapshot: Snapshot, wanted: Filter, share: float) -> list[str]:
 
 
 def conversation_page(snapshot: Snapshot, query: TraceQuery) -> ConversationPage:
-    """Return a page of conversations, each summed over its matching traces."""
+    """Return one page of a list of conversations. Each has totals over its traces that match the query's filter."""
     picked = top_span_conditions(snapshot, query.filter).and_also("conversation IS NOT NULL")
     snapshot.db.execute(
         f"""
@@ -211,7 +216,10 @@ def conversation_page(snapshot: Snapshot, query: TraceQuery) -> ConversationPage
 
 
 def outcomes(snapshot: Snapshot, trace_ids: list[str]) -> list[TaskOutcome]:
-    """Return the outcomes of the traces, among `trace_ids`, that have at least one stored span."""
+    """Return the status, duration, cost and scores of each trace in `trace_ids`.
+
+    A trace that has no stored span is left out.
+    """
     snapshot.db.register("wanted", pa.table({"trace_id": pa.array(trace_ids, pa.string())}))
     rows = snapshot.rows("""
         WITH spans AS MATERIALIZED (

@@ -75,10 +75,12 @@ def find_fault(segment: Segment, path: Path, *, thorough: bool = False) -> str |
 
 @functools.lru_cache(maxsize=16_384)
 def _fault_in_content(path: Path, crc32: int | None, spans: int, only_footer: bool, _state: object) -> str | None:
-    """Verify a file's content. `_state` is only part of the cache key.
+    """Return a description of what is wrong with the content of the file at `path`, or None if it is intact.
 
-    A segment written in format 1 has no checksum until maintenance records one. Until then, check that the file is
-    readable and has the expected number of rows.
+    The content is normally compared with the checksum `crc32`. A segment written in format 1 has no checksum until
+    maintenance records one. Until then, the file must only be readable as Parquet, and have `spans` rows.
+
+    `_state` is unused, except as part of the cache key.
     """
     if crc32 is not None:
         return None if checksum_of(path).crc32 == crc32 else "its checksum is wrong"

@@ -1,6 +1,7 @@
-"""Compaction, which finalizes uncompacted spans and merges them into a few sorted segments, and remapping of segments.
+"""Compaction, which finalizes uncompacted spans and merges them into a few sorted segments.
 
-The caller of each public function must hold the maintenance lock.
+This module also rebuilds (remaps) the segments that an earlier version of the dialects parsed. The caller of each
+public function must hold the maintenance lock.
 """
 
 from collections.abc import Iterator, Sequence
@@ -49,7 +50,10 @@ GRACE_SECONDS = 60  # how long a replaced file is kept for queries that are stil
 
 
 def compact(workspace: Workspace, spans: int) -> int:
-    """Compact the oldest uncompacted spans, until at least `spans` are done or none is left. Return the number done."""
+    """Compact the oldest uncompacted spans, and return how many were compacted.
+
+    Stop once that number is at least `spans`, or when no uncompacted span is left.
+    """
     done = 0
     while done < spans and (finalized := _step(workspace)):
         done += finalized
@@ -177,8 +181,8 @@ def _finalized_parts(table: pa.Table, uncompacted: int, waiting: Sequence[Segmen
 def _unfinished(finalized: pa.Table, waiting: Sequence[Segment]) -> pa.Array:
     """Return the ids of the traces that will probably get more spans.
 
-    These are the traces in `finalized` whose root span has not arrived, and those with spans in the next uncompacted
-    segments of `waiting`.
+    A trace is included if it has rows in `finalized` but its root span has not arrived. A trace is also included if it
+    has spans in the first `LOOK_AHEAD_SEGMENTS` of `waiting`, the segments that will be compacted next.
     """
     tops = finalized.select(["trace_id", "parent_id"]).filter(finalized["is_top"])
     coming = read_rows(waiting[:LOOK_AHEAD_SEGMENTS], TRACE_IDS)

@@ -74,7 +74,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def grow_reserve(workspace: Workspace) -> None:
-    """Grow the reserve file, which holds back disk space for `prune`, until it covers a rewrite of the catalog.
+    """Grow the reserve file, which holds back disk space for `prune`, to the size needed to rewrite the catalog.
 
     Raises:
         UnavailableError: `prune` is using the reserve, and the disk has no other space.
@@ -93,7 +93,10 @@ def fit_reserve(workspace: Workspace, segments: Sequence[Segment]) -> None:
 
 @contextmanager
 def using_reserve(workspace: Workspace) -> Iterator[None]:
-    """If the disk is nearly full, delete the file that reserves disk space, and create it again after the block."""
+    """Make the reserved disk space available inside the `with` block, if the disk is nearly full.
+
+    The file that holds back the space is deleted before the block, and created again after it.
+    """
     size = _size(_path(workspace))
     if not size or free_bytes(workspace) > 2 * size:
         yield

@@ -28,7 +28,10 @@ MAX_SQL_SECONDS = 600  # on a server, a query keeps running after its client dis
 
 
 def connect() -> Connection:
-    """Return a connection with its own temporary views. Connections share one engine, which is slow to start."""
+    """Return a DuckDB connection that has its own temporary views.
+
+    These connections share one in-memory DuckDB instance (the engine), because an instance is slow to start.
+    """
     return _prepared(_shared_engine(time.monotonic() // ENGINE_SECONDS).cursor())
 
 
@@ -145,7 +148,10 @@ def rows_of_traces(db: Connection, segments: Sequence[Segment], trace_ids: pa.Ar
 
 
 def confine(db: Connection, segments: Iterable[Segment]) -> None:
-    """Restrict a connection from `connect_alone` to these segments' files, and lock its settings."""
+    """Forbid the connection `db` to access any file except those of `segments`, and lock its settings.
+
+    `db` must come from `connect_alone`, because the settings affect every connection to the same DuckDB instance.
+    """
     db.execute(
         "SET allowed_paths = ?", [[path for s in segments for path in (str(s.path), _without_wildcards(s.path))]]
     )

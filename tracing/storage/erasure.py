@@ -52,7 +52,10 @@ def without_contents(table: pa.Table) -> pa.Table:
 
 
 def in_parts_that_fit(workspace: Workspace, ids: list[str], write: Callable[[list[str]], None]) -> None:
-    """Call `write(ids)`. If the disk is too full for so large a transaction, retry with each half of `ids`."""
+    """Call `write(ids)`. If that fails because the disk is full, call `write` on each half of `ids` instead.
+
+    A smaller transaction needs less free space. The halves are split again if necessary, down to a single id.
+    """
     try:
         write(ids)
     except UnavailableError as error:

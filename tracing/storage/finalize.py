@@ -30,7 +30,10 @@ _WORKED_ON = pa.schema(field for field in _READ if field.name not in _ONLY_READ)
 
 
 def finalize_table(table: pa.Table) -> pa.Table:
-    """Deduplicate spans, finalize each trace, and group by trace. Of a span's duplicates, the first is kept."""
+    """Remove duplicate spans from `table`, and finalize each trace in it.
+
+    If a span appears several times, its first row is kept. In the result, the rows of each trace are adjacent.
+    """
     simple, others = finalize_simple_traces(table)
     return pa.concat_tables([simple, finalize_each_trace(others)]) if len(others) else simple
 

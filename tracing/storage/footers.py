@@ -14,7 +14,8 @@ class FooterSummary(NamedTuple):
 
     Attributes:
         columns: The names of the file's columns. A file omits the columns that are null in all of its rows.
-        may_lack_is_task: False if the statistics show that each top span has a value in `is_task`.
+        may_lack_is_task: Whether some top span in the file may have a null `is_task`. It is False only if the footer
+            proves that none has.
     """
 
     columns: frozenset[str]

@@ -1,6 +1,7 @@
-"""Reordering columns of long text, such as model calls' inputs, with one copy of each value.
+"""A faster `take` for Arrow columns of long text, such as model calls' inputs, which copies each value only once.
 
-Arrow's `take` first joins a column's chunks, and then copies the values into a buffer that it grows as it goes.
+Arrow's own `take` copies more often. It first joins the column's chunks, and then copies the values into a buffer that
+it has to keep growing.
 """
 
 import numpy as np

@@ -37,18 +37,19 @@ class Checksum(NamedTuple):
 class Segment:
     """An immutable Parquet file of spans.
 
-    A finalized segment has no duplicates, and holds every span of its traces that had been compacted when it was
-    written.
+    A segment that compaction wrote is `finalized`. It has no duplicate spans. For each of its traces, it holds all the
+    spans that had been compacted by the time it was written.
 
     Attributes:
         bytes: The size of the rows in memory.
         first_ns: The earliest start time of a span.
         last_ns: The latest start time of a span.
-        has_sums: Whether the segment has the two derived files: its sums, and the index of its trace ids.
-        checksums: The checksums by file name. Format 1 has none.
+        has_sums: Whether the segment has two extra files: precomputed sums of its calls, and an index of its trace ids.
+        checksums: The checksum of each of the segment's files, by file name. A segment written in format 1 has none
+            until maintenance records them.
         checked_ns: When the files were last verified in full.
         damaged: Whether that verification failed.
-        dialect_version: The oldest version of the dialects that mapped any row.
+        dialect_version: The lowest `DIALECT_VERSION` with which any of the segment's rows was built.
     """
 
     path: Path
@@ -247,7 +248,11 @@ def replace_segments(workspace: Workspace, old: Iterable[Segment | StagedBatch],
 
 
 def sweep_segments(workspace: Workspace, grace_seconds: float) -> None:
-    """Delete the files that were replaced, or left by a killed writer, more than `grace_seconds` ago."""
+    """Delete the segment files that are no longer needed.
+
+    A file is deleted if it was replaced more than `grace_seconds` ago. A file that the catalog never listed, because
+    its writer was killed, is deleted once it is `grace_seconds` old.
+    """
     cutoff_ns = time.time_ns() - int(grace_seconds * 1e9)
     with workspace.catalog.write() as db:
         db.execute("DELETE FROM retired_segments WHERE retired_ns <= ?", (cutoff_ns,))

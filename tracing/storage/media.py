@@ -52,7 +52,11 @@ class Media:
 
 
 def extract_media(rows: list[Row]) -> tuple[list[Row], Media]:
-    """Return the rows with references in place of their media, and the media. The given rows are not modified."""
+    """Take the long base64 texts, such as images, out of `rows`, and return `(new_rows, media)`.
+
+    In `new_rows`, each such text is replaced with a reference to its digest. `media` has the texts. The given rows are
+    not modified.
+    """
     media, lean = Media(), list(rows)
     for column in _COLUMNS:
         for place in [place for place, row in enumerate(rows) if len(row.get(column) or "") >= MIN_CHARACTERS]:
@@ -86,7 +90,11 @@ def restore_rows(rows: list[Row], load: MediaLoader) -> list[Row]:
 
 
 def restore_table(table: pa.Table, load: MediaLoader) -> Iterator[pa.Table]:
-    """Yield a table in slices of bounded size, with the media back in its text columns. There is at least one slice."""
+    """Yield the rows of `table`, with each reference to an image or other media replaced by its base64 data.
+
+    `load` returns the data for a reference's digest. To limit memory, the rows may be yielded as several smaller
+    tables. At least one table is yielded, even if `table` is empty.
+    """
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -129,7 +137,10 @@ def _run_length(text: str, start: int) -> int:
 
 
 class MediaFiles:
-    """A workspace's media: one gzip file per digest, and the catalog's list of the traces that use each."""
+    """The images, audio and documents that a workspace stores.
+
+    Each item is one gzip file, named after its digest. The catalog lists the traces that use each item.
+    """
 
     def __init__(self, workspace: Workspace) -> None:
         self._catalog, self.folder = workspace.catalog, workspace.home / "media"
@@ -182,7 +193,7 @@ class MediaFiles:
         return "its checksum is wrong" if self.path(digest).exists() else "it is missing"
 
     def uses(self) -> list[tuple[str, str]]:
-        """Return every (trace id, digest) pair."""
+        """Return a `(trace id, digest)` pair for each trace and each media item that the trace uses."""
         with self._catalog.read() as db:
             return [(trace_id, digest) for trace_id, digest in db.execute("SELECT trace_id, digest FROM media_uses")]
 

@@ -45,8 +45,10 @@ def priced(rows: str, rates: str = "rates", summed: bool = False, explained: boo
     Args:
         rows: A table name or a subquery.
         rates: The name of a table from `rate_table`.
-        summed: Whether each row is the sum of `calls` spans, the largest of which had `size` input tokens.
-        explained: Whether to add why_inexact: the reasons for an inexact cost, or an unpriced call's uncertain usage.
+        summed: Whether each row is a sum of several spans. The row's column `calls` is then the number of spans, and
+            `size` is the largest input token count among them.
+        explained: Whether to also add the column why_inexact. It says why a cost is inexact. For an unpriced call, it
+            says why the token counts are uncertain, if they are.
     """
     calls, size = ("calls", "size") if summed else ("1", "sent")
     reasons = f"regexp_extract(concat({_REASONS}), '(?s)^(.*), $', 1) AS reasons," if explained else ""

@@ -75,7 +75,11 @@ class SpanReader:
         return rows
 
     def whole_id(self, prefix: str) -> str:
-        """Expand a prefix to a trace id. A full id is not looked up, since a trace may have scores and no spans."""
+        """Return the full id of the one trace whose id starts with `prefix`.
+
+        If `prefix` is already a full id, it is returned without checking that spans exist, because a trace may have
+        scores and no spans.
+        """
         return prefix.lower() if re.fullmatch("[0-9a-fA-F]{32}", prefix) else self.spans_of(prefix)[0].trace_id
 
     def stored_ids(self, trace_ids: set[str]) -> set[tuple[str, str]]:

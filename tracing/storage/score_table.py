@@ -39,7 +39,11 @@ class ScoreTable:
             return [tuple(row) for row in db.execute(query, parameters)]
 
     def graded_names(self) -> set[str]:
-        """Return the names of the scores that are not pass/fail, judging by their declared ranges and their values."""
+        """Return the names of the scores that are not pass/fail.
+
+        A name is included if any score of that name has a value other than 0 or 1, or declares a range other than 0 to
+        1.
+        """
         with self._catalog.read() as db:
             return {name for (name,) in db.execute(f"SELECT DISTINCT name FROM scores WHERE {GRADED}")}
 

@@ -83,8 +83,8 @@ def finalized_order(table: pa.Table) -> pa.Array:
 def read_rows(segments: Iterable[Segment], schema: pa.Schema = SCHEMA) -> pa.Table:
     """Read the columns in `schema` from these segments, as one table.
 
-    When all columns are read, each file's checksum is verified in full first. Such rows may be written to a new
-    segment, whose fresh checksum would hide the damage.
+    When all columns are read, each file's checksum is verified in full first. The reason is that the caller may write
+    the rows to a new segment, and the new segment's checksum would hide any damage in them.
     """
     names, tables = schema.names, []
     for segment in segments:

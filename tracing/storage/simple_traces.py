@@ -67,8 +67,9 @@ class _SpanColumns:
         return self._one_in_trace(flags) >= 0
 
     def complications(self) -> Flags:
-        """Return a flag for each row. A trace is simple, as the module's docstring defines it, if none of its rows is
-        flagged.
+        """Return a boolean for each row, which is true if the row prevents its trace from being simple.
+
+        The module's docstring defines a simple trace.
         """
         table, rows, is_model = self._table, self._rows, self._is_model
         first_copies, parents = (self._rows_with_ids(table[name]) for name in ("span_id", "parent_id"))
@@ -112,7 +113,10 @@ class _SpanColumns:
         }
 
     def _shared(self, name: str) -> pa.Array:
-        """Return for each row the value that some row of its trace has in the column `name`."""
+        """Return the column `name` with one value spread over each trace.
+
+        All rows of a trace get the value of one row of that trace that is not null. If there is none, they stay null.
+        """
         sources = self._one_in_trace(self._has(name))
         return _take(self._table[name], sources, sources >= 0)
 
@@ -151,7 +155,10 @@ class _SpanColumns:
         return varies
 
     def _over_trace(self, extreme: np.ufunc, name: str) -> npt.NDArray[np.int64]:
-        """Return for each row the minimum or the maximum of a column over the row's trace."""
+        """Return, for each row, the lowest or the highest value that its trace has in the column `name`.
+
+        `extreme` says which: it is `np.minimum` or `np.maximum`.
+        """
         values = self._table[name].to_numpy()
         extremes = np.zeros(len(values), np.int64)
         extremes[self._traces] = values

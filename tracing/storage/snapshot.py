@@ -41,9 +41,10 @@ class UncompactedSpans:
 
     Attributes:
         manifest: The manifest that was read.
-        staged: The rows of the staged batches, not finalized.
-        raw: The small columns of the raw segments, not finalized.
-        facts: The small columns of both, and of the earlier spans of their traces, finalized.
+        staged: The rows of the uncompacted batches that are stored in the catalog. They are not finalized.
+        raw: The rows of the uncompacted segments, with only the small columns (`FACTS`). They are not finalized.
+        facts: The finalized rows of every trace in `staged` or `raw`, with only the small columns. They include any
+            spans of those traces that were compacted earlier.
         reopened: The ids of the traces that also have spans in a finalized segment.
     """
 
@@ -132,11 +133,13 @@ class Snapshot:
         return [rate for key in self.price_keys for rate in self.prices.rates(key)]
 
     def create_sum_views(self, *cuts_ns: int | None, rates: Iterable[Rate] = ()) -> None:
-        """Create the views `sums` and `priced_sums`.
+        """Create the views `sums` and `priced_sums`, in which one row may be the sum of several spans of a trace.
 
         Args:
-            *cuts_ns: Times by which the caller will filter the views. No row mixes spans from before and after one.
-            rates: Further rates at which the caller will price the rows.
+            *cuts_ns: The times by which the caller will filter the views. Spans from before one of these times are
+                never summed with spans from after it.
+            rates: Any other rates at which the caller will price the rows. Spans are summed only if these rates can
+                price the sums exactly too.
         """
         rows = self._sums(cuts_ns) if sums.are_fine_enough([*self.rates(), *rates]) else None
         self.db.execute(f"""

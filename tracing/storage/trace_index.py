@@ -41,7 +41,10 @@ def _between(segments: Iterable[Segment], lows: Prefixes, highs: Prefixes) -> li
 
 
 def read_index(segment: Segment) -> Prefixes | None:
-    """Return a segment's index, or None if it has none that passes its checksum."""
+    """Return the sorted trace id prefixes from a segment's index file.
+
+    Return None if the segment has no index, or if the file is missing or fails its checksum.
+    """
     if recorded := segment.checksums.get(segment.ids_path.name):
         with suppress(FileNotFoundError):
             if zlib.crc32(content := segment.ids_path.read_bytes()) == recorded.crc32:

@@ -49,9 +49,10 @@ def _run_once(workspace: Workspace, wait: bool = False) -> bool:
 
 
 def _falls_due_soon(workspace: Workspace) -> bool:
-    """Wait while new spans arrive quickly. Return True if compaction becomes due, or False if they slow down.
+    """Wait to see whether compaction becomes due again, and return whether it did.
 
-    Keeping this process waiting is cheaper than starting another one. The maintenance lock is not held during the wait.
+    The wait ends with False as soon as new spans stop arriving quickly. Keeping this process waiting is cheaper than
+    starting another one. The maintenance lock is not held during the wait.
     """
     storage = storage_of(workspace)
     now = storage.backlog()

@@ -23,10 +23,10 @@ Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]
 def back_up(workspace: Workspace, folder: Path, progress: Progress) -> int:
     """Copy the workspace to `folder`, verify the copy, and return its size in bytes.
 
-    The catalog appears last, so an interrupted backup is not mistaken for a workspace.
+    The copy's catalog gets its final file name last, so an interrupted backup is not mistaken for a workspace.
 
     Raises:
-        CheckreinError: The backup is incomplete. If a file is damaged, all the others are copied first.
+        CheckreinError: The backup is incomplete. If the cause is a damaged file, all other files have been copied.
     """
     if not workspace.catalog.path.exists():
         raise CheckreinError(f"There is no workspace at {workspace.home}. Run this where it is, or set CHECKREIN_HOME.")

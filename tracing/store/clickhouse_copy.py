@@ -41,10 +41,10 @@ class Copied:
 
     Attributes:
         store: The ClickHouse database's address.
-        traces: The workspace's traces, all of which were then found in ClickHouse.
-        spans: The workspace's spans, likewise.
-        scores: The workspace's scores, likewise.
-        sent_spans: The spans that were missing from ClickHouse, and so were sent.
+        traces: The number of traces in the workspace. All were confirmed to be in ClickHouse after the copy.
+        spans: The number of spans in the workspace, which were confirmed in the same way.
+        scores: The number of scores in the workspace, which were confirmed in the same way.
+        sent_spans: The number of spans that were missing from ClickHouse, and so were sent.
     """
 
     store: str
@@ -55,7 +55,10 @@ class Copied:
 
 
 def copy_workspace(workspace: Workspace, target: ClickHouseStorage, progress: Progress, move: bool) -> Copied:
-    """Copy the workspace to ClickHouse and verify the totals. With `move`, then delete the workspace's copy."""
+    """Copy the workspace's spans, scores and media to ClickHouse, and check that the totals agree.
+
+    If `move` is true, the copied data is then deleted from the workspace.
+    """
     source, prices = FileStorage(workspace), Store(workspace).prices()
     if not source.exists():
         raise CheckreinError(f"There is no workspace at {workspace.home}. Run this where it is, or set CHECKREIN_HOME.")

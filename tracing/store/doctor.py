@@ -23,7 +23,10 @@ from .storages import storage_of
 
 @dataclass(frozen=True)
 class Damage:
-    """A damaged file, and what it held. For a media file, only `trace_ids` is filled in.
+    """A damaged file, what is wrong with it, and what it held.
+
+    For a segment, `spans`, `traces`, `first_ns` and `last_ns` describe the contents. For a media file, `trace_ids`
+    lists the traces that use it.
 
     Attributes:
         file: The path within the workspace.
@@ -43,9 +46,7 @@ class Damage:
 
 @dataclass
 class Diagnosis:
-    """The result of `diagnose`: how many segments, spans and media files it verified, and the problems that it
-    found.
-    """
+    """The result of `diagnose`: how many segments, spans and media files it verified, and the faults it found."""
 
     segments: int
     spans: int
@@ -57,9 +58,10 @@ class Diagnosis:
 
 
 def diagnose(workspace: Workspace, progress: Progress, set_aside: Path | None = None) -> Diagnosis:
-    """Verify every stored file, and rebuild any bad file of precomputed sums or trace id index.
+    """Verify every stored file, and report those that are damaged.
 
-    If `set_aside` is given, damaged segments and media files are moved to that folder.
+    A segment's file of precomputed sums and its trace id index are rebuilt if they are bad. If `set_aside` is given,
+    damaged segments and media files are moved to that folder.
     """
     if not workspace.catalog.path.exists():
         raise CheckreinError(f"There is no workspace at {workspace.home}. Run this where it is, or set CHECKREIN_HOME.")

@@ -27,7 +27,10 @@ logger = logging.getLogger("checkrein")
 
 
 def retention_is_due(workspace: Workspace) -> bool:
-    """Return whether retention should be applied: hourly, and at once when its settings change."""
+    """Return whether it is time to delete the data that is older than the retention settings allow.
+
+    That is done every hour, and as soon as the settings change. It is never due if no retention is set.
+    """
     retention, stamp = workspace.settings.retention, workspace.home / "retention.stamp"
     if not (retention.traces_days or retention.content_days) or not workspace.catalog.path.exists():
         return False
@@ -103,6 +106,7 @@ def background_maintenance(workspace: Workspace) -> BackgroundMaintenance:
 def _can_run_maintenance() -> bool:
     """Return whether the libraries that maintenance needs are installed, without importing them.
 
-    Beside checkrein-sdk they would be the application's own, in any version.
+    Return False if only checkrein-sdk is installed. Any such libraries then belong to the application, and their
+    versions may not suit checkrein.
     """
     return not IS_SDK_ONLY and all(map(importlib.util.find_spec, ("duckdb", "numpy", "pyarrow")))

@@ -107,10 +107,10 @@ def apply_retention(workspace: Workspace) -> None:
 
 
 def _future_traces_seen_before(workspace: Workspace, before_ns: int) -> list[str]:
-    """Return the ids of the future-dated traces that retention first saw before `before_ns`.
+    """Return the ids of the traces that are overdue for deletion, although their timestamps were in the future.
 
-    A trace that is dated in the future would be kept for too long. So this records when each such trace is first seen,
-    and retention counts the trace's age from then.
+    Going by its timestamps, such a trace would be kept for too long. So this function records when it first sees each
+    one, and returns those that it first saw before `before_ns`.
     """
     with workspace.catalog.read() as db:
         seen: dict[str, int] = dict(map(tuple, db.execute("SELECT trace_id, seen_ns FROM future_traces")))

@@ -1,7 +1,8 @@
-"""Scheduling remapping, which rebuilds the rows that an earlier version of the dialects mapped.
+"""Deciding when to remap: to rebuild the stored rows that an earlier version of the dialects parsed.
 
-A few spans are remapped before the next query, and many in the background. Each step replaces whole traces atomically,
-as compaction does, so a kill loses only that step's work.
+If only a few spans are outdated, they are remapped before the next query runs. If there are many, a background process
+remaps them. Each step replaces whole traces atomically, as compaction does, so a killed process loses only that step's
+work.
 """
 
 import time

@@ -103,7 +103,10 @@ class Store(Service):
 
     @operation(split_argument="spans")
     def add_new(self, spans: list[Span]) -> AddedSpans:
-        """Store the spans that are not stored yet, and count them. Imports use this to report duplicates."""
+        """Store those of `spans` that are not stored yet, and return how many were new and how many were duplicates.
+
+        `checkrein import` uses this instead of `SpanWriter.append`, so that it can report the duplicates.
+        """
         seen = self._reader.stored_ids({span.trace_id for span in spans})
         new = []
         for span in spans:
@@ -139,10 +142,10 @@ class Store(Service):
 
     @operation("read")
     def sample(self, wanted: Filter, share: float) -> list[str]:
-        """Return the trace ids of a random sample of the matching tasks that have ended. `share` is the fraction to
-        take.
+        """Return the trace ids of a random sample of the tasks that match `wanted` and have ended.
 
-        The ids are in random order. Both the selection and the order depend only on each id, so they are repeatable.
+        `share` is the fraction to take. The ids are in random order. A hash of each id decides both the selection and
+        the order, so they are repeatable.
         """
         from ..queries.traces import sampled_ids
 
@@ -196,8 +199,9 @@ class Store(Service):
 
     @operation("read")
     def by_version(self, wanted: Filter) -> dict[str, TaskStats]:
-        """Return statistics of the matching tasks, by prompt version. A task counts under every version that it
-        used.
+        """Return statistics of the matching tasks for each prompt version.
+
+        A task that used several versions counts under each of them.
         """
         from ..queries.health import by_version
 
@@ -205,7 +209,10 @@ class Store(Service):
 
     @operation("read")
     def outcomes(self, trace_ids: list[str]) -> list[TaskOutcome]:
-        """Return the outcomes of the traces, among `trace_ids`, that have at least one stored span."""
+        """Return the status, duration, cost and scores of each trace in `trace_ids`.
+
+        A trace that has no stored span is left out.
+        """
         from ..queries.traces import outcomes
 
         return self._with_snapshot(lambda snapshot: outcomes(snapshot, trace_ids))
@@ -220,25 +227,34 @@ class Store(Service):
         return self._with_snapshot(lambda snapshot: release_counts(snapshot, query))
 
     def release_tasks(self, query: ReleaseQuery, period_ns: int, limit: int) -> list[ReleaseTask]:
-        """Return one task for each user of a watch's two releases. See `queries.releases.release_tasks`."""
+        """Return the tasks that a watch compares: one for each user of the baseline or the candidate release.
+
+        `queries.releases.release_tasks` explains how a user's task is chosen.
+        """
         from ..queries.releases import release_tasks
 
         return self._with_snapshot(lambda snapshot: release_tasks(snapshot, query, period_ns, limit))
 
     def ended_tasks(self, wanted: Filter) -> list[tuple[int, str]]:
-        """List the start time and id of each matching task that has ended, for a search for problems."""
+        """Return `(start time, trace id)` for each matching task that has ended. `checkrein problems` uses this."""
         from ..queries.task_details import ended_tasks
 
         return self._with_snapshot(lambda snapshot: ended_tasks(snapshot, wanted))
 
     def task_details(self, trace_ids: list[str], since_ns: int) -> list[TaskDetails]:
-        """Return what happened in each of these tasks, none of which began before `since_ns`."""
+        """Return what happened in each task in `trace_ids`: its input, answer, tool calls, failures and cost.
+
+        `since_ns` lets the query skip older data, so it must be no later than the start of the earliest task.
+        """
         from ..queries.task_details import task_details
 
         return self._with_snapshot(lambda snapshot: task_details(snapshot, trace_ids, since_ns))
 
     def score_outcomes(self, bound: ScoreBound) -> dict[str, bool]:
-        """Return whether each trace that has the score meets `bound`, by trace id."""
+        """Test a condition on a score, such as `resolved >= 1`, and return the result for each trace, by trace id.
+
+        The score's latest value is tested. Traces that do not have the score are left out.
+        """
         from ..queries.filters import score_outcomes
 
         return self._with_snapshot(
@@ -265,9 +281,10 @@ class Store(Service):
 
     @operation("read")
     def export_pages(self, wanted: Filter, after: tuple[int, str]) -> list[ExportPage]:
-        """Return the next pages of matching traces, or an empty list if there are no more.
+        """Split the traces that match `wanted` into batches for an export, and return the next batches.
 
-        `after` is the cursor: `FIRST_PAGE`, or the `end` of the last page received.
+        Each batch is called a page. `after` says where to continue: pass `FIRST_PAGE` at first, and then the `end` of
+        the last page received. An empty list means that there are no more pages.
         """
         from ..queries.export_pages import plan_pages
 
@@ -275,9 +292,9 @@ class Store(Service):
 
     @operation("read")
     def export_content(self, page: ExportPage) -> ExportContent:
-        """Return an export page's spans and scores.
+        """Return the spans and scores of `page`, which is a batch of traces from `export_pages`.
 
-        Images and other media stay as references, which `Store.media` resolves.
+        In the spans, each image or other media item is only a reference to its digest. `Store.media` returns its data.
         """
         from ..queries.export_pages import page_content
 
@@ -285,9 +302,12 @@ class Store(Service):
 
     @operation("read")
     def export_table(self, page: ExportPage, view: ExportView) -> pa.Table:
-        """Return an export page's rows of one SQL view.
+        """Return one batch of exported traces as a table.
 
-        Images and other media stay as references, which `Store.media` resolves.
+        `page` is the batch, from `export_pages`. `view` is the name of an SQL view: "spans", "traces" or "scores". The
+        result has the rows of that view that belong to the batch.
+
+        In the rows, each image or other media item is only a reference to its digest. `Store.media` returns its data.
         """
         from ..queries.export_pages import page_table
 
@@ -295,7 +315,10 @@ class Store(Service):
 
     @operation("read")
     def media(self, digest: str) -> str | None:
-        """Return the base64 text for a reference in an exported page, or None if it is not stored."""
+        """Return the base64 data of the image or other media item with this digest, or None if it is not stored.
+
+        Exported spans refer to their media as `[base64:DIGEST]`.
+        """
         if not re.fullmatch("[0-9a-f]{64}", digest):
             raise CheckreinError(f"{digest[:80]!r} is not a SHA-256 digest in hex.")
         return self._storage.media.load(digest)
@@ -308,7 +331,10 @@ class Store(Service):
 
     @operation()
     def compact(self, one_step: bool = False) -> int:
-        """Compact and remap every span that needs it, and return their number. `one_step` does only one batch."""
+        """Compact the uncompacted spans, remap the outdated ones, and return how many spans were processed.
+
+        If `one_step` is true, stop after one batch of spans.
+        """
         if not self._storage.exists():
             return 0
         with maintenance_lock(self.workspace), explaining_os_errors(self.workspace):
@@ -320,7 +346,11 @@ class Store(Service):
 
     @operation()
     def prune(self, request: PruneRequest, dry_run: bool = False) -> PruneResult:
-        """Delete traces with their scores, or only their content, and return once the bytes are off the disk."""
+        """Delete the traces that `request` selects, with their scores, and return a summary of what was deleted.
+
+        If `request.content_only` is true, only their message content is deleted. The method does not return until the
+        bytes are gone from the disk. With `dry_run`, nothing is deleted, and the summary says what would be.
+        """
         from . import pruning
 
         if request.users and dry_run:

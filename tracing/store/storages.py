@@ -58,7 +58,10 @@ class Storage(Protocol):
         """Measure the uncompacted spans."""
 
     def compact(self, one_step: bool = False) -> int:
-        """Compact the spans that are stored now, and return their number. `one_step` does only what fits in memory."""
+        """Compact the spans that are stored now, and return their number.
+
+        If `one_step` is true, compact only one batch, which is small enough to fit in memory.
+        """
 
     def compact_while_due(self) -> None:
         """Compact until the backlog is below the threshold."""
@@ -70,16 +73,25 @@ class Storage(Protocol):
         """
 
     def can_remap(self) -> bool:
-        """Return whether this workspace is the one that maintains the storage."""
+        """Return whether this workspace may rebuild the storage's outdated rows.
+
+        Several workspaces can use one ClickHouse database, but only the workspace that owns the database may do that.
+        """
 
     def remap_step(self) -> int:
         """Remap and finalize one batch of outdated spans. Return their number, or 0 if none can be remapped."""
 
     def erase(self, trace_ids: list[str], content_only: bool) -> None:
-        """Remove traces or their content, including their media and every older copy."""
+        """Delete these traces or, if `content_only` is true, only their message content.
+
+        Their media are deleted too, and so are any old copies of their rows that compaction left behind.
+        """
 
     def check_health(self) -> None:
-        """Raise UnavailableError if spans cannot be stored or read. Its message is shown to callers without a key."""
+        """Raise UnavailableError if spans cannot be stored or read.
+
+        The error's message must reveal nothing private, because the server shows it to callers that have no API key.
+        """
 
     def free_memory(self) -> None:
         """Release the data that is cached between queries."""

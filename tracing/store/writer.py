@@ -42,11 +42,13 @@ class SpanWriter(Service):
 
     @operation("ingest", "read", split_argument="spans")
     def append_replay(self, spans: list[Span]) -> None:
-        """Store a replay's spans. Raise CheckreinError if a span or its trace is not a replay's.
+        """Store the spans of a replay, and raise CheckreinError if they are anything else.
 
-        This lets a key that can only read traces save its replays, without being able to add to other traces. The check
-        reads stored spans, so it needs DuckDB. Only a server runs it: on a workspace, a replay's spans go through
-        `append`.
+        Every span must have the purpose "replay", and so must any spans that their traces already have. An API key that
+        can only read traces may therefore save its replays, but cannot add spans to other traces.
+
+        The check reads stored spans, so it needs DuckDB. Only a server runs this method. With a local workspace, a
+        replay's spans go through `append`.
         """
         reader = storage_of(self.workspace).reader
         known = {trace_id for trace_id, _ in reader.stored_ids({span.trace_id for span in spans})}
@@ -60,7 +62,10 @@ class SpanWriter(Service):
 
     @operation("ingest", split_argument="scores")
     def add_scores(self, scores: list[Score]) -> None:
-        """Store scores, whether or not their traces have arrived. A time in the future is replaced with the present."""
+        """Store scores, whether or not their traces have arrived.
+
+        If a score's time is in the future, it is stored with the current time instead.
+        """
         self.write(ingest(scores, self.privacy_filter))
 
     @operation("ingest", "read")

@@ -82,10 +82,11 @@ def _innermost(nodes: list[SpanNode], candidates: set[int]) -> set[int]:
 
 
 def _totals_of_detached_calls(nodes: list[SpanNode], counted: set[int]) -> set[int]:
-    """Return the indexes in `counted` of spans, such as an agent's, that only repeat other calls' total usage.
+    """Find the spans in `counted` whose usage is only a total of other calls, and return their indexes.
 
-    Such a span normally has the calls as descendants. If a span between them is missing, that link is broken, so this
-    matches them by time instead.
+    An agent's span, for example, may report the total usage of its model calls. Normally that is evident, because the
+    calls are its descendants. If a span between them is missing, the calls are cut off from the agent in the tree. So a
+    span that is not a model span is taken for a total if such a cut-off call ran within its time.
     """
     totals = [i for i in counted if nodes[i].row["kind"] not in MODEL_KINDS]
     if not totals:
@@ -128,7 +129,10 @@ def _overwritten_calls(nodes: list[SpanNode], counted: set[int]) -> set[int]:
 
 
 def _merge_wrappers(nodes: list[SpanNode], index: int) -> None:
-    """Fill in a call's model, cache counts and billed cost from the model spans that wrap it."""
+    """Fill in the missing columns of the call `nodes[index]` from the model spans that enclose it.
+
+    Those spans may know the call's model, its cache token counts or its billed cost.
+    """
     row, parent, _ = nodes[index]
     while parent is not None and nodes[parent].row["kind"] in MODEL_KINDS:
         wrapper, parent, _ = nodes[parent]
@@ -210,9 +214,10 @@ def _same_unreliable_call(outer: Row, inner: Row) -> bool:
 
 
 def _same_call_without_usage(one: Row, other: Row) -> bool:
-    """Return whether two spans report one call, when one of them has no usage.
+    """Return whether two spans record the same call, in the case where at least one has no token counts.
 
-    If two instrumentations wrap a stream, one of them may see none of it, and may end its span at any time.
+    They need only overlap in time. If two instrumentations wrap a streamed reply, one of them may see none of the
+    stream, and may end its span at any time.
     """
     return (
         not (_has_usage(one) and _has_usage(other))
@@ -223,8 +228,9 @@ def _same_call_without_usage(one: Row, other: Row) -> bool:
 
 
 def _merge_identity(row: Row, other: Row) -> None:
-    """Fill in `row`'s missing model, provider, tier and similar columns from `other`, a second span of the same
-    call.
+    """Fill in the missing model, provider, service tier and similar columns of `row` from `other`.
+
+    `row` and `other` are two spans of the same call.
     """
     _fill(row, other, _IDENTITY_COLUMNS)
     if other.get("service_tier") == FAST:  # a sender that records no speed gives a fast call's tier as standard

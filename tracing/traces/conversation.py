@@ -100,7 +100,7 @@ def first_difference(
 
 
 def has_turn(span: TraceSpan, trace: Trace) -> bool:
-    """Return whether a span adds a message to the conversation."""
+    """Return whether `span` adds a message to the conversation that `turns` reads from `trace`."""
     return bool(span.call) and span.kind != "embedding" and (not is_side_call(span) or has_side_purpose(span, trace))
 
 
@@ -110,7 +110,10 @@ def has_side_purpose(span: TraceSpan, trace: Trace) -> bool:
 
 
 def is_side_call(span: TraceSpan) -> bool:
-    """Return whether the harness made this model call for itself: for a summary, memories or a guard's verdict."""
+    """Return whether `span` is a side call: a model call that the harness made outside the conversation.
+
+    Such a call writes a summary, extracts memories, or gives a guard's verdict.
+    """
     return names.SIDE_CALL in span.span.attributes
 
 

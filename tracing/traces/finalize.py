@@ -127,9 +127,10 @@ def _replace_default_agent_names(nodes: list[SpanNode]) -> None:
 
 
 def _name_single_agents_after_tasks(nodes: list[SpanNode]) -> None:
-    """Give a framework's agent the task's name, if that agent makes all of the task's chat calls.
+    """Rename a framework's agent after the checkrein task that it runs in, if it is the task's only agent.
 
-    The agent's own name may be just a variable's name. If several agents share the work, each keeps its name.
+    An agent counts as the only one if it makes all of the task's chat calls. The task's name is preferred because the
+    agent's own name may be just a variable's name. If several agents share the work, each keeps its name.
     """
     tasks: list[int | None] = []  # for each span, the index of the innermost checkrein task around it
     callers = defaultdict(set)

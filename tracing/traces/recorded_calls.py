@@ -1,6 +1,7 @@
-"""Matches the calls that checkrein recorded at the HTTP layer with other instrumentations' reports of them.
+"""Finds the spans in which other instrumentations report a model call that checkrein also recorded.
 
-A recorded call has the provider's own usage, so it is always the span that counts.
+checkrein records calls at the HTTP layer, and its span is called the recorded call. That span has the provider's own
+token counts, so it is always the one that counts.
 """
 
 import bisect

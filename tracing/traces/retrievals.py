@@ -21,9 +21,10 @@ S = TypeVar("S", bound=_RetrievalSpan)
 
 
 def outermost(retrievals: Sequence[tuple[S, S | None]]) -> list[S]:
-    """Return the retrievals that are not nested in another. For example, a hybrid search hides its two retrievers.
+    """Return the retrievals that are not nested in another retrieval.
 
-    A retrieval that recorded no documents is replaced by the retrievals nested in it, if it has any.
+    For example, a hybrid search is returned, and the two searches inside it are not. But if a retrieval recorded no
+    documents and has others nested in it, the nested ones are returned instead.
 
     `retrievals` holds pairs of `(retrieval, nearest enclosing retrieval or None)`, parents first.
     """

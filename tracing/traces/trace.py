@@ -43,15 +43,19 @@ class TraceSpan:
         error: The error message, or None if the span did not fail.
         duration_ms: The span's duration in milliseconds.
         cost_usd: The call's cost in US dollars, or None if it has no price or is not a call.
-        cost_source: Where the cost comes from, or "unpriced".
+        cost_source: Where the cost comes from, such as "billed" or "list". It is "unpriced" for a model call that has
+            no price.
         inexact: Why `cost_usd` is approximate, if it is.
         span: The span as its sender recorded it.
         facts: The span's row in the store, by column name.
         depth: The number of the span's ancestors, not counting those that are hidden.
-        is_hidden: Whether trees leave the span out, because it only repeats a call that checkrein recorded itself.
+        is_hidden: Whether the span is left out when the trace is shown as a tree. That happens if it is another
+            instrumentation's record of a call that checkrein also recorded.
         parent: The parent's index in `Trace.spans`.
-        duplicate_reports: Other instrumentations' spans of the same model call.
-        request: The model's request for this tool call, if a tool span of the trace lacks its id or arguments.
+        duplicate_reports: The spans in which other instrumentations recorded the same model call.
+        request: For a tool span, the tool call in the model's reply that asked for it. It supplies the call's id and
+            arguments, which some instrumentations do not record. It is None if no such call was found. It is also None
+            if the trace's tool spans all have their ids and arguments already.
     """
 
     span: Span
@@ -235,7 +239,10 @@ class Trace:
 
     @property
     def status(self) -> str:
-        """How the task ended, such as "completed" or "failed". It is "incomplete" if only its steps have arrived."""
+        """How the task ended, such as "completed" or "failed".
+
+        It is "incomplete" if spans of the task's steps have arrived, but the task's own span has not.
+        """
         return str(self.top.facts["status"])
 
     @property
@@ -280,12 +287,15 @@ class Trace:
 
     @property
     def shown_spans(self) -> list[TraceSpan]:
-        """The spans that a tree shows, depth first. A call that checkrein recorded itself appears once."""
+        """The spans to show when the trace is drawn as a tree, depth first.
+
+        If both checkrein and another instrumentation recorded a model call, only checkrein's span is included.
+        """
         return [span for span in self.spans if not span.is_hidden]
 
     @property
     def steps(self) -> list[TraceSpan]:
-        """The last attempt at each step, in order."""
+        """One span for each of the task's steps, in order. For a step that was retried, it is the last attempt."""
         last = {span.step: span for span in self.spans if span.step is not None}
         return [last[number] for number in sorted(last)]
 
@@ -311,7 +321,10 @@ class Trace:
 
     @property
     def documents(self) -> list[RetrievedDocument] | None:
-        """The documents of `retrievals`, each once. None if there is no retrieval, or one recorded no documents."""
+        """The documents that the searches in `retrievals` returned, without repeats.
+
+        It is None if the task has no retrieval, or if any retrieval's documents were not recorded.
+        """
         if not self.retrievals or any(span.documents is None for span in self.retrievals):
             return None
         return distinct([document for span in self.retrievals for document in span.documents or ()])
@@ -361,20 +374,21 @@ class Trace:
         return [span for span in self.spans if span.facts["purpose"] == purpose]
 
     def _outermost(self, side: str) -> Any:
-        """Return the input or the output of `self.top`. `side` is "input" or "output".
+        """Return the input or the output of the top span. `side` is "input" or "output".
 
-        If that is missing and another instrumentation recorded the span, use the earliest agent or chain span that has
-        one.
+        If another instrumentation recorded the top span and left that value out, return the value of the earliest span
+        of the kind "agent" or "chain" that has one.
         """
         inner = [] if _is_ours(self.top) else [span for span in self.spans if span.kind in ("agent", "chain")]
         values = (getattr(span, side) for span in (self.top, *sorted(inner, key=lambda span: span.span.start_ns)))
         return next((value for value in values if value is not None), None)
 
     def _message_spans(self, top_value: Any) -> list[TraceSpan]:
-        """Return the spans whose messages give the task's input or output. An empty list means to use `top_value`.
+        """Return the spans from whose messages the task's input or output should be read.
 
-        `top_value` is the input or output of `self.top`. If it is None, return the model calls. If it holds messages,
-        as a framework's state does, return `self.top`. For a task that checkrein recorded, the list is always empty.
+        `top_value` is the top span's own input or output. An empty result means that the caller should use `top_value`
+        itself, and that is always so for a task that checkrein recorded. For other tasks, return the model calls if
+        `top_value` is None. Return only the top span if `top_value` holds messages, as a framework's state does.
         """
         if _is_ours(self.top):
             return []
@@ -444,7 +458,11 @@ def _nest_in_reports(nodes: list[SpanNode], by_id: dict[str, Span]) -> list[Span
 
 
 def _hide_duplicates(spans: list[TraceSpan]) -> None:
-    """Hide other instrumentations' reports of recorded calls, with the model spans inside those reports."""
+    """Set `is_hidden` on other instrumentations' spans of the model calls that checkrein also recorded.
+
+    Model spans nested in a hidden span are hidden too, unless they are real calls. Each span's `depth` is then
+    recomputed without the hidden spans.
+    """
     recorded = (span for span in spans if span.facts["sender"] == names.RECORDER)
     if not (duplicates := {report.span_id for span in recorded for report in span.duplicate_reports}):
         return
@@ -456,7 +474,11 @@ def _hide_duplicates(spans: list[TraceSpan]) -> None:
 
 
 def _match_requests(calls: list[TraceSpan]) -> None:
-    """Match tool spans to the model's requests for them, because some spans lack the call's id or arguments."""
+    """Set `request` on each tool span in `calls` to the tool call in a model's reply that asked for it.
+
+    Some instrumentations record a tool span without the call's id or arguments, and `request` supplies them. If no tool
+    span lacks them, nothing is set.
+    """
     tools = (span for span in calls if span.call == "tool" and not _is_ours(span))
     if all(span.tool_call_id and isinstance(span.arguments, dict) for span in tools):
         return

@@ -15,7 +15,10 @@ class SpanNode(NamedTuple):
 
 
 def build_tree(rows: list[Row]) -> list[SpanNode]:
-    """Return a node for each row, depth first. A row whose parent is missing is a root, as is one row of each cycle."""
+    """Arrange the rows of one trace as a tree, and return a node for each row, depth first.
+
+    A row whose parent is missing becomes a root. If parent ids form a cycle, one row of the cycle becomes a root.
+    """
     ordered = sorted(rows, key=_order)
     by_id = {row["span_id"]: row for row in ordered}
     children: dict[str | None, list[Row]] = defaultdict(list)
