@@ -44,7 +44,8 @@ def verify(
     head: Annotated[
         str | None,
         typer.Option(
-            metavar="HASH", help="The head hash from an earlier check. Verify that the log still contains it."
+            metavar="HASH",
+            help="Also verify that the log still contains this hash, which an earlier check printed as the head.",
         ),
     ] = None,
     json: JsonFlag = False,

@@ -25,8 +25,8 @@ MarginOption = Annotated[
     float | None,
     typer.Option(
         metavar="M",
-        help="The largest acceptable drop in the score: 0.05 is 5 points of a pass rate. With --gate, a "
-        "candidate passes only if its drop is shown to be within this.",
+        help="The largest acceptable drop in the score: for a pass rate, 0.05 is 5 percentage points. With "
+        "--gate, a candidate passes only if the results show that its drop is no larger than this.",
     ),
 ]
 MaxMissingOption = Annotated[
@@ -47,8 +47,8 @@ CostRatioOption = Annotated[
     float | None,
     typer.Option(
         metavar="R",
-        help="Limit the candidate's cost to R times the baseline's: 1.1 allows 10% more. Passes if the whole 95% "
-        "confidence interval is within the limit. Implies --gate.",
+        help="Limit the candidate's cost to R times the baseline's: 1.1 allows 10% more. The check passes if the "
+        "whole 95% confidence interval of the cost ratio is within the limit. Implies --gate.",
     ),
 ]
 LatencyRatioOption = Annotated[
@@ -115,7 +115,11 @@ class ResultWriter:
         return bool(self.rules.ratios or ((self._is_gated or self._junit) and not self.rules.floors))
 
     def stopping_rule(self, margin: float | None) -> StoppingRule:
-        """Return the rule by which `--until-decided` waits for the gate, or for the verdict if there is no gate."""
+        """Return the rule that tells `--until-decided` when to stop running cases.
+
+        If a gate applies, the run stops once the gate's outcome is settled. Otherwise it stops once the comparison's
+        verdict is settled.
+        """
         from ..evals.comparisons.stopping import StoppingRule
 
         return StoppingRule(margin=margin, gate=self._is_gated or bool(self._junit), **vars(self.rules))

@@ -26,7 +26,10 @@ _CAUSES = {
 
 
 def show_against(path: Path, mapping: dict[str, str], trace_filter: Filter, as_csv: bool, as_json: bool) -> None:
-    """Print how the costs in the provider's bill at `path` differ from those of the traces matching `trace_filter`."""
+    """Compare the provider's bill in the file `path` with the traced cost, and print the differences.
+
+    Only the traces that match `trace_filter` are counted.
+    """
     found = compare_with_bill(path, mapping, trace_filter)
     if found.outdated_spans:
         note(outdated_sentence(found.outdated_spans))

@@ -52,7 +52,12 @@ def evaluate(
     ] = None,
     models: Annotated[
         Texts,
-        repeatable_option("--model", "M", "Use this model instead of the agent's. If it calls several, give OLD=NEW."),
+        repeatable_option(
+            "--model",
+            "M",
+            "Use this model instead of the agent's. If the agent calls several models, write OLD=NEW to say "
+            "which to replace.",
+        ),
     ] = None,
     params: Annotated[
         Texts,
@@ -64,7 +69,12 @@ def evaluate(
         Texts, repeatable_option("--rev", "REV", "A git revision of the agent's code. A dot is the working tree.")
     ] = None,
     pythons: Annotated[
-        Texts, repeatable_option("--python", "PATH", "Run the agent with this Python. Give one, or one for each --rev.")
+        Texts,
+        repeatable_option(
+            "--python",
+            "PATH",
+            "Run the agent with this Python interpreter. Give one for all revisions, or one for each --rev.",
+        ),
     ] = None,
     scorers: ScorersOption = None,
     user_model: Annotated[
@@ -104,7 +114,9 @@ def evaluate(
     reuse: Annotated[
         bool,
         typer.Option(
-            "--reuse", help="Take the first version's trials from earlier runs with the same case, code and settings."
+            "--reuse",
+            help="For the first version, copy a trial from an earlier run instead of running it again, if the case, "
+            "code and settings are the same.",
         ),
     ] = False,
     yes: Annotated[
@@ -211,7 +223,7 @@ def score(
 
 
 def _parameter_grid(given: list[str]) -> list[dict[str, Any]]:
-    """Return every combination of the `--param` values."""
+    """Return every combination of the `--param KEY=VALUE` options, as dicts that have one value for each key."""
     from ..core.jsontext import parse_or_keep
 
     values: dict[str, list[Any]] = {}
@@ -242,7 +254,7 @@ def blame(
     baseline: BaselineArgument,
     candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="The run in which some cases got worse.")],
     allow: AllowOption = None,
-    max_trials: Annotated[int, typer.Option(metavar="N", help="Stop after this many trials.")] = 400,
+    max_trials: Annotated[int, typer.Option(metavar="N", help="Run at most this many trials.")] = 400,
     max_cost: MaxCostOption = None,
     score: ScoreOption = None,
     target: Annotated[
@@ -262,7 +274,8 @@ def blame(
     timeout: TimeoutOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Find which commit, or which part of a change, made cases worse. Runs those cases again with parts reverted.
+    """Find which commit, or which part of a change, made cases worse. The command runs those cases again, with parts of
+    the change reverted.
 
     The target, Python, scorer, setup and stand-ins default to those that CANDIDATE was run with.
     """

@@ -55,7 +55,10 @@ ProblemFilter = Annotated[
 
 
 def with_named(where: list[str] | None, **named: str | None) -> list[str]:
-    """Return the values of `--where`, plus one for each shortcut option. `--agent bot` adds "agent=bot"."""
+    """Return the `KEY=VALUE` conditions in `where`, plus one for each keyword argument that is not None.
+
+    The keyword arguments come from options that are short for `--where`. For example, `--agent bot` adds "agent=bot".
+    """
     return [*(where or ()), *(f"{key}={value}" for key, value in named.items() if value is not None)]
 
 

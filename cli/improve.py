@@ -34,12 +34,21 @@ def improve(
         str, typer.Option(metavar="V", help="The prompt to improve: NAME@VERSION, NAME@LABEL or a prompt file.")
     ],
     dataset: Annotated[
-        Path, typer.Option(metavar="FILE", help="The file of test cases, for both the search and the verdict.")
+        Path,
+        typer.Option(
+            metavar="FILE",
+            help="The file of test cases. Some are used to search for a better prompt, and the others are held out to "
+            "test it.",
+        ),
     ],
     scorers: ScorersOption = None,
     proposer: Annotated[
         str | None,
-        typer.Option(metavar="M", help="The model that writes new prompts. Defaults to the judge's, or the prompt's."),
+        typer.Option(
+            metavar="M",
+            help="The model that writes new prompts. Defaults to the judge's model, or else to the model that the "
+            "prompt names.",
+        ),
     ] = None,
     proposer_params: Annotated[
         Texts, repeatable_option("--proposer-param", "KEY=VALUE", "Set a parameter of the proposer's model.")
@@ -48,16 +57,31 @@ def improve(
         Path | None, typer.Option(metavar="FILE", help="A new file for the draft. Defaults to NAME-draft-HASH.md.")
     ] = None,
     held_out: Annotated[
-        float, typer.Option(metavar="SHARE", help="The share of the cases to keep from the search, for the verdict.")
+        float,
+        typer.Option(
+            metavar="SHARE",
+            help="The share of the cases to hold out. They are used only for the final verdict, and not in the search "
+            "for a better prompt.",
+        ),
     ] = 0.5,
     repeats: Annotated[int, typer.Option(min=1, metavar="N", help="How many times to run each held-out case.")] = 1,
     max_proposals: Annotated[int, typer.Option(min=1, metavar="N", help="Ask for at most this many prompts.")] = 15,
     max_cost: MaxCostOption = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Continue the same command where it stopped, or show its result again.")
+        bool,
+        typer.Option(
+            "--resume",
+            help="Continue an earlier run of the same command where it stopped. If that run finished, show its result "
+            "again.",
+        ),
     ] = False,
     retest: Annotated[
-        bool, typer.Option("--retest", help="Use an earlier verdict's held-out cases again, with a stricter test.")
+        bool,
+        typer.Option(
+            "--retest",
+            help="Also hold out the cases that an earlier verdict has already used. The verdict `better` then needs "
+            "stronger evidence.",
+        ),
     ] = False,
     user_model: Annotated[
         str | None, typer.Option(metavar="M", help="The model that plays the user in the cases that have a `goal`.")
@@ -71,7 +95,9 @@ def improve(
     timeout: TimeoutOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Propose a better prompt, and test it on cases that the search never saw. Writes a draft, and moves no label."""
+    """Propose a better prompt, and test it on cases that were not used to find it. The new prompt is written to a draft
+    file, and production is unchanged.
+    """
     from ..core.jsontext import parse_or_keep
     from ..problems.improvement import improve
     from ..tracing.sdk.observation import process_purpose

@@ -65,7 +65,12 @@ def live(
         typer.Option(min=0, max=1, metavar="SHARE", help="The share of tasks to grade, from 0 to 1. Defaults to 0.1."),
     ] = None,
     daily_usd: Annotated[
-        float | None, typer.Option(min=0, metavar="USD", help="The daily budget for grading, in dollars.")
+        float | None,
+        typer.Option(
+            min=0,
+            metavar="USD",
+            help="The budget for grading, in dollars per UTC day. An unusually expensive grade can exceed it.",
+        ),
     ] = None,
     model: ModelOption = None,
     since: Since = None,
@@ -109,8 +114,8 @@ def sample(
         typer.Option(
             "--run",
             metavar="RUN",
-            help="The run to sample. Give it twice for a baseline and a candidate. Omit it to sample production "
-            "traces.",
+            help="The run to sample. To sample both a baseline and a candidate, give this option once for each. Omit "
+            "it to sample production traces.",
         ),
     ] = None,
     score: Annotated[
@@ -125,7 +130,9 @@ def sample(
     out: OutOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Draw a random sample for people to label. The version and the judge's verdict are hidden from them."""
+    """Draw a random sample of answers for people to label. They see neither which version gave an answer nor the
+    judge's verdict.
+    """
     from ..core.times import parse_time_zone, parse_user_time
     from ..evals.judges.samples import draw_sample
 
@@ -202,8 +209,8 @@ def calibrate(
     mapping: MapOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Report how well the judge agrees with human labels, and its biases. Also corrects its scores using those
-    labels.
+    """Report how well the judge agrees with human labels, and what biases it has. The report also uses the labels to
+    correct the judge's mean score.
     """
     from ..core.backend import use
     from ..evals.judges.calibration import calibrate, calibrate_table

@@ -69,10 +69,15 @@ RpmOption = Annotated[
     float | None, typer.Option(metavar="N", help="Limit the model calls to this many per minute, on average.")
 ]
 TimeoutOption = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="Fail a trial that takes longer than this.")
+    float | None, typer.Option(metavar="SECONDS", help="Fail a trial that takes longer than this many seconds.")
 ]
 MaxCostOption = Annotated[
-    float | None, typer.Option(metavar="USD", help="Stop before spending more than this many dollars.")
+    float | None,
+    typer.Option(
+        metavar="USD",
+        help="Stop at about this many dollars. The next cost is estimated from those so far, so an unusually "
+        "expensive call can exceed the limit.",
+    ),
 ]
 ConcurrencyOption = Annotated[int, typer.Option(min=1, metavar="N", help="How many trials to run at the same time.")]
 

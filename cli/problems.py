@@ -1,4 +1,4 @@
-"""`checkrein problems`: list what goes wrong, and record what was decided about it."""
+"""`checkrein problems`: list the ways in which tasks go wrong, and mark a problem as dismissed, fixed or open."""
 
 from __future__ import annotations
 
@@ -40,16 +40,16 @@ def problems(
         str | None,
         typer.Option(
             metavar="BOUND",
-            help="Which tasks are bad, such as 'resolved<1'. The command then also finds what they have in common. "
-            "With --run, it defaults to the run's primary score.",
+            help="A condition on a score that marks a task as bad, such as 'resolved<1'. The command then also finds "
+            "what the bad tasks have in common. With --run, the default condition uses the run's primary score.",
         ),
     ] = None,
     model: Annotated[
         str | None,
         typer.Option(
             metavar="M",
-            help="A model that names the problems, and reads a sample of the other tasks for what the rules miss. "
-            "It is sent the text of those tasks.",
+            help="A model that names the problems, and looks for more problems in a sample of the tasks in which the "
+            "built-in rules found none. The tasks' text is sent to this model.",
         ),
     ] = None,
     sample: Annotated[
@@ -59,7 +59,7 @@ def problems(
     limit: Annotated[int, typer.Option(min=1, max=10**4, metavar="N", help="How many to list.")] = 10,
     as_json: JsonFlag = False,
 ) -> None:
-    """List what goes wrong in the matching tasks, largest problem first."""
+    """List what goes wrong in the matching tasks, starting with the problem that affects the most tasks."""
     if context.invoked_subcommand:
         return
     from dataclasses import replace

@@ -43,7 +43,10 @@ def replay(
     ] = None,
     model: Annotated[
         list[str] | None,
-        typer.Option(metavar="[OLD=]NEW", help="The model for the live steps of a fork. Repeat OLD=NEW for several."),
+        typer.Option(
+            metavar="[OLD=]NEW",
+            help="The model for the live steps of a fork. To replace several models, give OLD=NEW for each.",
+        ),
     ] = None,
     param: Annotated[
         list[str] | None,

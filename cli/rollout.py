@@ -25,7 +25,10 @@ Target = Annotated[
     ),
 ]
 ShadowSince = Annotated[
-    str | None, typer.Option(metavar="TIME", help="Shadow the stored traces from this time on, such as 7d.")
+    str | None,
+    typer.Option(
+        metavar="TIME", help="Run the candidate on the stored traces from this time on, such as 7d. Needs --target."
+    ),
 ]
 Follow = Annotated[
     bool,
@@ -46,7 +49,9 @@ Rubric = Annotated[
 Allow = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="TOOL", help="Allow a tool that is not wrapped in @tool, and so runs for real. May be repeated."
+        metavar="TOOL",
+        help="Let the candidate call this tool although it is not declared with @tool. The tool then really runs. "
+        "May be repeated.",
     ),
 ]
 
@@ -75,8 +80,9 @@ def _prepare_shadow_work(
 ) -> Callable[[str], RolloutStatus]:
     """Validate the shadow options and load the user's code, so that mistakes are reported before a rollout starts.
 
-    Return a function that does the work, given a rollout's name. It runs the candidate on the inputs of stored traces
-    (if `target` is given), grades the pairs of production and candidate answers, and returns the rollout's status.
+    Return a function that takes a rollout's name and works on that shadow. If `target` is given, the function runs the
+    candidate on the inputs of stored traces. It then grades the pairs of production and candidate answers, and returns
+    the rollout's status.
     """
     from ..core.times import parse_time_zone, parse_user_time
     from ..harness.shadow.stored import StoredShadowRunner
@@ -138,22 +144,25 @@ def start(
         list[str] | None,
         typer.Option(
             metavar="SCORE",
-            help="Roll back if this score gets worse. It must range from 0 to 1, or give its range as "
-            "SCORE=WORST..BEST. May be repeated.",
+            help="Roll back if this score gets worse. If the score's range is not 0 to 1, write SCORE=WORST..BEST. "
+            "May be repeated.",
         ),
     ] = None,
     window: Annotated[
         str,
         typer.Option(
             metavar="TIME",
-            help="How long to wait for a user's tasks and scores before counting them. Keep it above your "
-            "longest task.",
+            help="How long to wait for a user's tasks and scores before counting them. Make it longer than your "
+            "longest task takes.",
         ),
     ] = "10m",
     env: Annotated[str | None, typer.Option(help="Use only the traffic of this environment.")] = None,
     margin: Annotated[
         float,
-        typer.Option(help="The largest acceptable harm: 0.05 is 5 points of failure rate, or 5% of a score's range."),
+        typer.Option(
+            help="The largest acceptable harm. 0.05 allows the failure rate to rise by 5 percentage points, and a "
+            "score to fall by 5% of its range."
+        ),
     ] = 0.05,
     slo: Annotated[
         str | None,
@@ -168,13 +177,16 @@ def start(
         int | None,
         typer.Option(
             metavar="N",
-            help="How many canary users the first stage needs before the next starts. Later stages need 3N each.  "
-            "[default: as many as it takes to rule out gross harm]",
+            help="Move from the first stage to the next after the candidate has served N users. Later stages need 3N "
+            "users each.  [default: as many as it takes to rule out gross harm]",
         ),
     ] = None,
     max_usd: Annotated[
         float | None,
-        typer.Option(help="Stop once the candidate's tasks have cost this many dollars.  [default: 10 for a shadow]"),
+        typer.Option(
+            help="End the rollout once the candidate's tasks have cost this many dollars. Tasks that are already "
+            "running add to that.  [default: 10 for a shadow]"
+        ),
     ] = None,
     max_time: Annotated[
         str, typer.Option(metavar="TIME", help="End the rollout with no decision after this long.")
@@ -240,7 +252,9 @@ def status(name: AnyName = None, json: JsonFlag = False) -> None:
 
 @app.command()
 def check(name: AnyName = None, json: JsonFlag = False) -> None:
-    """Check a rollout now, and ramp up, promote, roll back or wait. The controller does this automatically."""
+    """Check a rollout's evidence now, and act on it: raise the candidate's share, promote, roll back or wait. These
+    checks also run automatically in the background.
+    """
     if name:
         print_report(_rollouts().check(name), json)
     else:

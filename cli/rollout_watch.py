@@ -1,4 +1,4 @@
-"""`checkrein rollout watch`: guard two releases whose traffic something else splits."""
+"""`checkrein rollout watch`: compare two releases while another system, such as Kubernetes, splits their traffic."""
 
 from __future__ import annotations
 
@@ -29,8 +29,9 @@ def watch(
         str | None,
         typer.Option(
             metavar="10%",
-            help="The candidate's share of the two releases' traffic. Missing traffic then counts as harm. Without "
-            "it, no release is called safe. When the split changes, run the command again with the new share.",
+            help="The candidate's share of the two releases' traffic. If the candidate reports clearly less traffic "
+            "than this, that counts as harm. Without this option, the verdict is never `safe`. When the split "
+            "changes, run the command again with the new share.",
         ),
     ] = None,
     wait: Annotated[
@@ -40,14 +41,15 @@ def watch(
         list[str] | None,
         typer.Option(
             metavar="SCORE",
-            help="Guard this score too. It must range from 0 to 1, or give its range as SCORE=WORST..BEST. May be "
-            "repeated.",
+            help="Also check whether this score gets worse. If the score's range is not 0 to 1, write "
+            "SCORE=WORST..BEST. May be repeated.",
         ),
     ] = None,
     window: Annotated[
         str,
         typer.Option(
-            metavar="TIME", help="How long to wait for a task's spans and scores. Keep it above your longest task."
+            metavar="TIME",
+            help="How long to wait for a task's spans and scores. Make it longer than your longest task takes.",
         ),
     ] = "10m",
     since: Annotated[
@@ -56,7 +58,10 @@ def watch(
     env: Annotated[str | None, typer.Option(help="Use only the traffic of this environment.")] = None,
     margin: Annotated[
         float,
-        typer.Option(help="The largest acceptable harm: 0.05 is 5 points of failure rate, or 5% of a score's range."),
+        typer.Option(
+            help="The largest acceptable harm. 0.05 allows the failure rate to rise by 5 percentage points, and a "
+            "score to fall by 5% of its range."
+        ),
     ] = 0.05,
     slo: Annotated[
         str | None,
@@ -72,9 +77,9 @@ def watch(
     ] = "7d",
     json: JsonFlag = False,
 ) -> None:
-    """Compare two releases whose traffic something else splits, such as Kubernetes or a feature flag.
+    """Compare two releases while another system, such as Kubernetes or a feature flag, splits traffic between them.
 
-    A watch moves no traffic. Its error rate holds only if the split is random.
+    A watch moves no traffic. Its limit on the chance of a wrong verdict holds only if the split is random.
     """
     from ..core.backend import use
     from ..core.times import parse_seconds, parse_time_zone, parse_user_time
@@ -118,7 +123,10 @@ def _parse_share(text: str) -> float:
 
 
 def _wait_for_verdict(status: RolloutStatus) -> RolloutStatus:
-    """Check a watch until it ends, print its progress, and send its alerts before returning."""
+    """Check a watch repeatedly until it ends, and return its final status.
+
+    Progress is printed meanwhile. Any unsent alerts are sent before this returns.
+    """
     from ..core.backend import use
     from ..core.display import plural
     from ..rollouts import Rollouts

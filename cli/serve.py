@@ -74,7 +74,8 @@ def serve(
         bool,
         typer.Option(
             "--ingest-only",
-            help="Only receive spans and write them to ClickHouse, next to the main server at CHECKREIN_URL.",
+            help="Run as an extra receiver for the main server at CHECKREIN_URL: only receive spans and scores, and "
+            "write them to ClickHouse.",
         ),
     ] = False,
     as_json: JsonFlag = False,
@@ -153,7 +154,9 @@ def worker(
 
 
 def mcp(tz: filters.Zone = "UTC") -> None:
-    """Let a coding assistant read problems, traces, costs, runs and rollouts, as an MCP server on stdin and stdout."""
+    """Run an MCP server on stdin and stdout, from which a coding assistant can read problems, traces, costs, runs and
+    rollouts.
+    """
     from ..core.errors import CheckreinError, missing_extra
     from ..core.times import parse_time_zone
 

@@ -110,11 +110,18 @@ def approve(
     ] = None,
     result: Annotated[
         str | None,
-        typer.Option(help="Resolve a write's unknown outcome: declare that it happened, with this result."),
+        typer.Option(
+            help="For a write tool's call whose outcome is unknown: declare that the call took effect, and returned "
+            "this result."
+        ),
     ] = None,
     again: Annotated[
         bool,
-        typer.Option("--again", help="Resolve a write's unknown outcome: declare it did not happen, and rerun it."),
+        typer.Option(
+            "--again",
+            help="For a write tool's call whose outcome is unknown: declare that the call had no effect, so that it "
+            "runs again.",
+        ),
     ] = False,
     call: CallOption = None,
     json: JsonFlag = False,

@@ -24,10 +24,18 @@ def why(
         str, typer.Option(metavar="S", help="The scorer that says whether a fork succeeded, as in `checkrein eval`.")
     ],
     expected: Annotated[
-        str | None, typer.Option(metavar="VALUE", help="The expected value. An eval trial has that of its case.")
+        str | None,
+        typer.Option(
+            metavar="VALUE",
+            help="The expected answer, for the scorer. If the trace is from an evaluation, this defaults to the "
+            "expected answer of its case.",
+        ),
     ] = None,
     pass_at: Annotated[
-        float | None, typer.Option(metavar="X", help="The lowest score that is a success. The default is the best.")
+        float | None,
+        typer.Option(
+            metavar="X", help="The lowest score that counts as a success. Defaults to the scorer's best possible score."
+        ),
     ] = None,
     max_cost: MaxCostOption = None,
     max_forks: Annotated[int, typer.Option(min=1, metavar="N", help="Stop after this many forks.")] = 100,
@@ -36,12 +44,17 @@ def why(
     ] = None,
     stand_in: StandInsOption = None,
     allow: Annotated[
-        Texts, repeatable_option("--allow", "TOOL", "Let this tool run: it only reads, but is not declared with @tool.")
+        Texts,
+        repeatable_option(
+            "--allow",
+            "TOOL",
+            "Let this tool run although it is not declared with @tool. Use this only for a tool that changes nothing.",
+        ),
     ] = None,
     allow_host: AllowHost = None,
     json: JsonFlag = False,
 ) -> None:
-    """Find the step that decided a task's failure, by forking its trace at several steps."""
+    """Find the step that decided a task's failure, by running the task again from several of its steps."""
     from ..core.jsontext import parse_or_keep
     from ..problems.deciding_step import ForkRunner, find_deciding_step
     from ..tracing import names

@@ -5,7 +5,7 @@
 - Shared types: `messages`, `usage`, `errors`.
 - Text in and out: `jsontext`, `yaml_documents`, `files`, `spreadsheet`, `times`, `display`, `terminal`.
 - Running users' code: `targets`, `import_state`, `concurrency`, `forks`, `token_bucket`, `commit`.
-- Packaging: `distribution`.
+- Packaging: `distribution`, `packages`.
 
 An agent's process imports most of these, so keep them free of slow imports.
 """

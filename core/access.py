@@ -69,8 +69,9 @@ def called_by(caller: Caller) -> Iterator[None]:
 def actor(by: str | None = None) -> str:
     """Return the name to record as the author of a decision, such as an approval.
 
-    `by` is a person for whom the caller claims to act. For a caller with an API key, the result is "KEY (for PERSON)".
-    For a caller without one, it is just `by`. Call this inside the operation, where the caller is known.
+    By default this is the caller's name. `by` is a person for whom the caller claims to act. If `by` is given and the
+    caller has an API key, the result is "KEY (for PERSON)". If the caller has no key, the result is just `by`. Call
+    this inside the service's operation, where the caller is known.
     """
     caller = current_caller()
     if not by or by == caller.name:

@@ -33,7 +33,7 @@ class AuditEvent:
 
 @dataclass(frozen=True)
 class ReportedCall:
-    """A tool call to log, from a task that keeps no journal."""
+    """A tool call that an agent reports for the audit log. Only tasks that keep no journal report calls this way."""
 
     trace_id: str
     agent: str
@@ -71,7 +71,11 @@ def reported_event(kind: str, trace_id: str, agent: str, detail: dict[str, str])
 
 
 def append_events(db: sqlite3.Connection, events: Iterable[AuditEvent]) -> None:
-    """Append events to the log. Call this in the transaction that makes the change, so that both or neither commit."""
+    """Append events to the audit log.
+
+    Call this in the same transaction as the change that the events describe, so that neither is saved without the
+    other.
+    """
     for event in events:
         last = db.execute("SELECT hash FROM audit ORDER BY number DESC LIMIT 1").fetchone()
         row = (event.time_ns, event.kind, event.subject, event.actor, to_stable_json(event.detail))

@@ -48,17 +48,21 @@ class Backend(Hashable, Protocol):
         """Call an operation from an event loop, without blocking the loop on the network."""
 
     def read(self, direct: Callable[[], T], cached: Callable[[], T]) -> T:
-        """Return `direct()` if reading is cheap, or `cached()` if each read would be a network request."""
+        """Read a value in the way that suits this backend, and return it.
+
+        A local backend calls `direct()`, because reading a workspace is cheap. A remote backend calls `cached()`, to
+        avoid a network request for each read.
+        """
 
     def before_sending(self, value: T, prepare: Callable[[T], T]) -> T:
         """Return `prepare(value)` if operations are sent to a server, and `value` unchanged if they run locally."""
 
     def send(self, service: type[Service], name: str, arguments: dict[str, Any], fallback: Callable[[], None]) -> None:
-        """Call the operation `name` without waiting for a response.
+        """Call the operation `name` of `service`, without waiting for a response.
 
-        The call takes effect even if this process is then killed. If the operation fails or its outcome is unknown,
-        `fallback` is called, at once or from another thread. It is also called if none of the connections from
-        `prepare_to_send` is open.
+        Once it is sent, the call takes effect even if this process is killed. `fallback` is called if the operation
+        fails, if its outcome is unknown, or if no connection from `prepare_to_send` is open. It may be called at once,
+        or later from another thread.
         """
 
     def prepare_to_send(self) -> None:
@@ -83,8 +87,8 @@ class Backend(Hashable, Protocol):
     def using_key(self, secret: str) -> AbstractContextManager[None]:
         """Return a context manager within which services from `use` are called with the API key `secret`.
 
-        The dashboard uses this to act for a visitor. If `enforces_scopes` is false, the backend does not check what the
-        key may do, so the caller must.
+        The dashboard uses this to act for a visitor. If `enforces_scopes` is false, the backend does not check the
+        key's permissions, so the caller must check them.
         """
 
 

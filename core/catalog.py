@@ -60,7 +60,7 @@ class Catalog:
     def erase_deleted(self) -> None:
         """Remove deleted text from the disk, by rewriting the database file and emptying its write-ahead log.
 
-        A plain DELETE can leave the text in both.
+        A plain DELETE can leave the text in both of those files.
         """
         with self._connection() as db, self._write_lock():
             db.executescript("PRAGMA auto_vacuum = FULL; VACUUM")
@@ -68,9 +68,10 @@ class Catalog:
                 raise sqlite3.OperationalError("another program keeps the catalog open, so deleted text is still in it")
 
     def empty_log(self) -> None:
-        """Try to empty the write-ahead log, which is the fast part of `erase_deleted`.
+        """Try to empty SQLite's write-ahead log, which may still hold deleted text.
 
-        This gives up quickly if there are readers or writers. A later call then does the work.
+        Unlike `erase_deleted`, this does not rewrite the database file, so it is fast. It gives up quickly if there are
+        other readers or writers, and leaves the work to a later call.
         """
         with self._connection() as db, suppress(sqlite3.OperationalError), self._write_lock(SHORT_WAIT_SECONDS):
             _set_busy_timeout(db, SHORT_WAIT_SECONDS)
@@ -114,10 +115,10 @@ class Catalog:
 
     @contextmanager
     def _write_lock(self, seconds: float = LOCK_WAIT_SECONDS) -> Iterator[None]:
-        """Hold the lock under which every write and every checkpoint runs, across processes.
+        """Hold the lock between processes that every write and every checkpoint of the write-ahead log must take.
 
-        Before 3.51.3, SQLite can lose commits when a checkpoint and a write run at once (its "WAL-reset bug"). Its own
-        write lock does not prevent that: the automatic checkpoint after a commit runs without it.
+        Before 3.51.3, SQLite can lose commits when a checkpoint and a write run at once (its "WAL-reset bug"). SQLite's
+        own write lock does not prevent that, because the automatic checkpoint after a commit runs without that lock.
         """
         with pooled_connection(self.path.with_name("write.lock"), _open_lock) as lock:
             _set_busy_timeout(lock, seconds)
@@ -205,9 +206,10 @@ def connect(path: Path | str, wait_seconds: float = 0) -> sqlite3.Connection:
 
 @contextmanager
 def pooled_connection(path: Path, open_new: Callable[[Path], sqlite3.Connection]) -> Iterator[sqlite3.Connection]:
-    """Yield a connection to the file that is currently at `path`, and afterwards roll back anything uncommitted.
+    """Yield a SQLite connection to the file `path`. Afterwards, roll back anything uncommitted and keep the connection.
 
-    `os.fork` in another thread waits until the block ends.
+    An idle connection is reused, unless the file has been replaced since. Otherwise `open_new` opens one. `os.fork` in
+    another thread waits until the block ends.
     """
     with delay_forks():
         if any(process != os.getpid() for process in _in_use.copy().values()):

@@ -28,7 +28,7 @@ def current_commit(folder: Path | None = None) -> str | None:
 
 
 def abbreviate_commit(release: str) -> str:
-    """Return the first 7 digits of a commit's full hash, and any other name unchanged."""
+    """Shorten `release` to 7 characters if it is a git commit's full hash. Otherwise return it unchanged."""
     return release[:7] if re.fullmatch(COMMIT_PATTERN, release) else release
 
 

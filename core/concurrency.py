@@ -66,7 +66,11 @@ async def call_nonblocking(function: Callable[..., Any], /, *args: Any, **kwargs
 
 
 async def consume_generator(returned: Any) -> Any:
-    """Return a generator's chunks as a list, or joined if they are all strings. Return any other value unchanged."""
+    """If `returned` is a sync or async generator, read it to its end and return what it yielded.
+
+    The result is one joined string if every item is a string, and otherwise a list. A value that is not a generator is
+    returned unchanged.
+    """
     if inspect.isasyncgen(returned):
         chunks: list[Any] = [chunk async for chunk in returned]
     elif inspect.isgenerator(returned):
@@ -85,9 +89,10 @@ def _loop_is_running() -> bool:
 
 
 def _in_thread(work: Callable[[], T]) -> Future[T]:
-    """Call `work` on an idle daemon thread, or a new one.
+    """Call `work` on a daemon thread, and return a future for its result. An idle thread is reused if there is one.
 
-    An executor would limit concurrency, and a hung call in it would block the process's exit.
+    A `ThreadPoolExecutor` is not used, because it would limit concurrency, and a hung call in it would block the
+    process's exit.
     """
     future: Future[T] = Future()
 
@@ -141,7 +146,7 @@ def run_on_persistent_loop(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def is_persistent_loop(loop: asyncio.AbstractEventLoop) -> bool:
-    """Return whether the loop belongs to `run_on_persistent_loop`, and so runs only during such a call."""
+    """Return whether `run_on_persistent_loop` created `loop`. Such a loop is paused between calls of that function."""
     return loop in _persistent_loops
 
 
@@ -289,7 +294,11 @@ if hasattr(os, "register_at_fork"):
 
 
 def run_without_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    """Run a coroutine that never suspends, so that a sync tool runs in its caller's thread."""
+    """Run a coroutine in the calling thread, with no event loop, and return its result.
+
+    The coroutine must never suspend. This lets a sync tool pass through async middleware and still run in its caller's
+    thread.
+    """
     try:
         coroutine.send(None)
     except StopIteration as finished:

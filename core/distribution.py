@@ -1,4 +1,4 @@
-"""Which distribution this process runs: the full package, or checkrein-sdk alone. The folder sdk/ packages that."""
+"""Whether this process has the full checkrein package, or only the light checkrein-sdk, which sdk/ builds."""
 
 import sys
 
@@ -8,7 +8,7 @@ IS_SDK_ONLY: bool = getattr(sys.modules["checkrein"], "_IS_SDK_ONLY", False)
 
 
 class FullPackageError(CheckreinError, ImportError):
-    """A name or a feature is not part of checkrein-sdk."""
+    """A feature needs the full checkrein package, but only checkrein-sdk is installed."""
 
     def __init__(self, feature: str) -> None:
         super().__init__(

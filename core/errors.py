@@ -58,12 +58,15 @@ def format_error_details(details: Iterable[Mapping[str, Any]]) -> str:
 
 
 def describe_exception(error: BaseException) -> str:
-    """Return an exception as `Type: message`, without any header value that it quotes."""
+    """Return an exception as `Type: message`. An HTTP header's value in the message is removed, as it may be a key."""
     return f"{type(error).__name__}: {without_header_values(str(error))}" if str(error) else type(error).__name__
 
 
 def without_header_values(text: str) -> str:
-    """Remove the value from an HTTP library's complaint about a header, such as a key that ends in a newline."""
+    """Replace the value in an error message about an invalid HTTP header with "[removed]".
+
+    HTTP libraries quote the value in such a message, and it may be a secret, such as an API key that ends in a newline.
+    """
     return re.sub(r"""(?i)(header value\b[^'"\n]{0,40}?)b?(['"])(?:\\.|(?!\2)[^\\\n])*\2""", r"\1[removed]", text)
 
 

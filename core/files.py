@@ -59,8 +59,8 @@ def write_text(path: Path, text: str) -> None:
 def make_private_folder(folder: Path) -> None:
     """Create the folder if it is missing, and make it private to its owner unless it was set up to be shared.
 
-    The group keeps its access if the folder is setgid or group-writable, and everyone does if it is world-writable. A
-    new folder is shared only if it inherits setgid from its parent.
+    If the folder is setgid or group-writable, its group keeps its access. If the folder is world-writable, everyone
+    keeps their access. A new folder is shared only if it inherits setgid from its parent.
     """
     folder.parent.mkdir(parents=True, exist_ok=True)
     folder.mkdir(0o770 if folder.parent.stat().st_mode & stat.S_ISGID else 0o700, exist_ok=True)

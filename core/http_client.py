@@ -113,7 +113,8 @@ def open_stream(
 ) -> StreamedResponse:
     """Send one request, and return once the response's headers have arrived.
 
-    Connections are reused. Proxy settings are obeyed, except for this machine. The URL appears in no error and no log.
+    Connections are reused. Proxy settings are obeyed, unless the URL is a loopback address. The URL appears in no error
+    and no log.
 
     Raises:
         NoResponseError: If the connection failed or timed out.
@@ -220,10 +221,11 @@ class HttpClient:
         return pool.urlopen("POST", self._base_path + path, body, self._headers, retries=False, timeout=timeout)
 
     def post_without_waiting(self, path: str, body: bytes, fallback: Callable[[], None]) -> None:
-        """Write a small POST request to a standby connection, and read the response on another thread.
+        """Send a small POST request on a connection that `open_standby_connections` opened, and return at once.
 
-        Once the request is written, the operating system delivers it even if this process is killed. `fallback` is
-        called, at once or from that thread, unless the server responds with 200.
+        Once the request is written, the operating system delivers it even if this process is killed. Another thread
+        reads the response. Unless the server responds with 200, `fallback` is called, either at once or from that
+        thread.
         """
         try:
             connection, _ = self._standby.pop()
@@ -255,7 +257,7 @@ class HttpClient:
 
     @property
     def _standby(self) -> deque[tuple[HTTPConnection, float]]:
-        """This process's standby connections, each with the time since which it has been idle."""
+        """This process's open connections for `post_without_waiting`, each with the time at which it became idle."""
         return self._standby_by_process.setdefault(os.getpid(), deque())
 
     def _connect(self) -> HTTPConnection:

@@ -1,6 +1,6 @@
-"""Detecting that the running code is the top level of a user's module, which `targets` is importing.
+"""Detecting whether the running code is part of the import of a user's module by `core/targets.py`.
 
-This is separate from `targets` so that tracing can ask without importing the loader.
+This is a separate module so that tracing can make that check without importing `targets`.
 """
 
 import threading
@@ -11,7 +11,10 @@ from dataclasses import dataclass
 
 
 class SkippedTask(BaseException):
-    """Aborts the top-level statement that began a task. It is not an Exception, so that no framework catches it."""
+    """Raised to skip a top-level statement that tries to start a task while a user's module is being imported.
+
+    It does not derive from `Exception`, so that no agent framework catches it.
+    """
 
 
 @dataclass(eq=False)
@@ -50,9 +53,10 @@ def is_loading() -> bool:
 
 
 def skip_task_if_loading() -> None:
-    """Raise SkippedTask if a module that is being imported tries to start a task from a skippable statement.
+    """Raise SkippedTask if the caller is part of a module's import, in a top-level statement that may be skipped.
 
-    An example is `print(answer("Hi"))` at the end of a script. Call this before a task begins.
+    Call this before a task begins. It keeps an example call at the end of a script, such as `print(answer("Hi"))`, from
+    running a task when checkrein imports the script.
     """
     if (state := _current_import()) and state.may_skip:
         raise SkippedTask

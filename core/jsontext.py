@@ -132,9 +132,9 @@ def json_documents(text: str, path: Path, **hooks: Any) -> Iterator[tuple[int, A
 
 
 def replace_surrogates(text: str) -> str:
-    """Replace each lone surrogate with `?`, because providers and SQLite reject them.
+    """Replace each lone Unicode surrogate with `?`, because model providers and SQLite reject text that has one.
 
-    Python produces them from a file name that is not UTF-8, for example.
+    Python produces lone surrogates when it decodes a file name that is not UTF-8, for example.
     """
     return text if text.isascii() else text.encode(errors="replace").decode()
 

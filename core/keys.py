@@ -71,7 +71,7 @@ class Keys(Service):
 
     @operation(*get_args(KeyScope))
     def caller(self) -> Caller:
-        """Return the caller, as the backend has identified it."""
+        """Return who is calling this operation: the name and scopes of the caller's API key, or else the local user."""
         return current_caller()
 
     def by_digest(self) -> dict[str, Key]:

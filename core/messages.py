@@ -62,7 +62,10 @@ def last_message_text(messages: Sequence[Message], role: str) -> str | None:
 
 
 class Inserted(Message):
-    """A message that the harness wrote. The trace marks it, so that it is not mistaken for the user's input."""
+    """A message that the harness added to a conversation.
+
+    The trace marks such a message, so that it is not mistaken for the user's input.
+    """
 
 
 class _InsertedWithPart(Inserted):

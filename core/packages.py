@@ -10,9 +10,10 @@ _RECORD = re.compile(r"([^-]+)-([^-]+?)(?:-py.*)?\.(?:dist|egg)-info")
 
 
 def installed_packages() -> dict[str, str]:
-    """Return each installed package's version by its normalized name. The name "python" is the interpreter.
+    """Return a dict from each installed package's normalized name to its version. The key "python" has Python's.
 
-    Only the names of the packages' metadata folders are read. Parsing their files would take a hundred times as long.
+    Only the names of the packages' metadata folders are read. Parsing the files in them would take a hundred times as
+    long.
     """
     found: dict[str, str] = {}
     for folder in reversed(sys.path):

@@ -25,15 +25,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def operation(*scopes: KeyScope, also: KeyScope | None = None, split_argument: str | None = None) -> Callable[[F], F]:
-    """Expose a service's method to callers, on a workspace and over HTTP alike.
+    """Mark a service's method as one that callers may use, both on a local workspace and over HTTP.
 
-    The arguments come from the caller and may be false. Use `access.current_caller` to learn who is calling.
+    The method must not trust its arguments to say who is calling, because a caller can send anything. It should use
+    `access.current_caller` for that.
 
     Args:
-        *scopes: A key needs one of these scopes. An admin key may call every operation.
+        *scopes: The caller's API key needs one of these scopes. An admin key may call every operation.
         also: A scope that the key needs in addition.
-        split_argument: The name of a list argument that may be sent in several requests if it is too large for one.
-            The results are combined with `+`, unless they are None.
+        split_argument: The name of a list argument that may be sent in several requests if it is too large for one. The
+            results are combined with `+`, unless they are None.
     """
 
     def mark(method: F) -> F:

@@ -123,7 +123,10 @@ class JudgeSettings(Section):
 
 
 class SimulatedUserSettings(Section):
-    """`[simulated_user]`: the model that plays the user in a case with a goal, and the most messages that it sends."""
+    """`[simulated_user]`: the model that plays the user in a case that has a goal.
+
+    `max_turns` limits how many messages that model sends in one conversation.
+    """
 
     model: str | None = None
     params: dict[str, JsonValue] = {}

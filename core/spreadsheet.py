@@ -25,7 +25,7 @@ def to_importable_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) 
 
 
 def unescape_cell(cell: str) -> str:
-    """Return the text that `to_csv` was given for this cell."""
+    """Return a cell's original text, without the apostrophe that `to_csv` adds to text that looks like a formula."""
     return cell[1:] if cell.startswith("'") and _escape_formula(cell[1:]) == cell else cell
 
 

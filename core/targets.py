@@ -36,7 +36,7 @@ def is_program(spec: str) -> bool:
 
 
 def load_target(spec: str) -> Any:
-    """Import and return the object that `spec` names. Modules are also found in the current folder, as by `python -m`.
+    """Import and return the object that `spec` names. As with `python -m`, the current folder is searched for modules.
 
     Top-level statements that would start a task, such as `print(answer("Hi"))`, are skipped if nothing depends on them.
     Any trace that the import still makes gets the purpose "loading", not "production".
@@ -113,10 +113,10 @@ def _locate(path: Path) -> tuple[str, ModuleSpec | None]:
 
 
 def _load_module(name: str, spec: ModuleSpec | None, wanted: str, state: ImportState) -> ModuleType:
-    """Import the module `name`, skipping its top-level example calls.
+    """Import the module `name`, skipping top-level statements that would start a task, such as `print(answer("Hi"))`.
 
-    `sys.modules` is checked again after `find_spec`, because that imports the parent package, which may import the
-    module.
+    `sys.modules` is checked a second time after `find_spec`. That call imports the parent package, which may itself
+    import the module.
     """
     spec = None if name in sys.modules else spec or importlib.util.find_spec(name)
     if name in sys.modules or not (spec and isinstance(spec.loader, SourceFileLoader)):
@@ -155,8 +155,8 @@ def _error_location(error: BaseException) -> str:
 def _exec_without_example_calls(module: ModuleType, path: Path, wanted: str, state: ImportState) -> list[int]:
     """Run a module's source, and return the line numbers of the top-level statements that were skipped.
 
-    A statement is skipped if it begins a task, or needs the result of a skipped statement. It is never skipped if the
-    name `wanted` or any of the module's functions depends on it.
+    A statement is skipped if it begins a task, or if it needs the result of a skipped statement. A statement always
+    runs if one of the module's functions depends on it, or if `wanted`, the attribute that the caller is loading, does.
     """
     source = decode_source(path.read_bytes())
     tree = ast.parse(source, path)

@@ -27,9 +27,10 @@ def parse_seconds(text: str) -> float:
 
 
 def parse_user_time(text: str, zone: ZoneInfo, end_of_day: bool = False) -> int:
-    """Parse an age such as 7d, a date, or a date and time, to nanoseconds since the epoch.
+    """Parse a time that a user typed, and return it in nanoseconds since the epoch.
 
-    With `end_of_day`, a date without a time means the end of that day instead of its start.
+    The text is an age such as 7d (seven days ago), a date, or a date and time. With `end_of_day`, a date without a time
+    means the end of that day instead of its start.
     """
     if _DURATION.fullmatch(text):
         return time.time_ns() - int(parse_seconds(text) * 1e9)

@@ -1,4 +1,7 @@
-"""A token bucket for rate limits. Its state is the time at which it will be full again, in seconds on any one clock."""
+"""A token bucket for rate limits.
+
+Its only state is the time at which it will be full again. Times are in seconds, and must all come from the same clock.
+"""
 
 from dataclasses import dataclass
 
@@ -20,7 +23,7 @@ class TokenBucket:
         self.correct(amount)
 
     def correct(self, amount: float) -> None:
-        """Adjust an earlier `take` by `amount`, which is negative if too much was taken."""
+        """Take `amount` more tokens, to correct an earlier `take`. A negative `amount` gives tokens back."""
         self.full_at += amount * 60 / self.per_minute
 
     def wait(self, now: float) -> float:

@@ -32,7 +32,7 @@ class Workspace:
     """
 
     def __init__(self, start: Path, home: Path | None = None) -> None:
-        """Use the workspace at `home`, or else the nearest one at or above `start`.
+        """Use the workspace at `home`. If `home` is None, use the nearest workspace in `start` or its parent folders.
 
         Nothing is created until the first write.
         """
@@ -49,7 +49,7 @@ class Workspace:
 
     @property
     def project(self) -> Path:
-        """The folder of the settings file, to which paths in the settings are relative."""
+        """The folder of checkrein.toml, or `start` if there is none. Paths in the settings are relative to it."""
         return self.settings_file.parent if self.settings_file else self.start
 
     @property

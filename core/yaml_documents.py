@@ -17,9 +17,10 @@ _HINT = "Check the indent, and put quotes around text that holds a colon, a comm
 
 
 def yaml_documents(text: str, path: Path, loader: type[yaml.SafeLoader | yaml.BaseLoader], line: int = 1) -> list[Any]:
-    """Return the documents that are not empty.
+    """Parse `text` as YAML, and return its documents, leaving out empty ones.
 
-    `text` starts at `line` of the file at `path`. `loader` decides whether scalars are typed or are all strings.
+    For error messages, `path` is the file that `text` comes from, and `line` is the line at which it starts. `loader`
+    decides whether scalars are typed or are all strings.
     """
     try:
         reader, documents = loader(text), []
@@ -69,7 +70,7 @@ def _checked_size(node: Any, text: str, sizes: dict[yaml.Node, int]) -> int:
 def _check_keys(mapping: yaml.MappingNode, text: str) -> None:
     """Raise a YAML error if a mapping repeats a key, or if a `{...}` mapping has a key with no value.
 
-    The second usually comes from an unquoted comma: `{text: Hello, world}` has the key `world`.
+    A key with no value usually comes from an unquoted comma: `{text: Hello, world}` has the key `world`.
     """
     seen = set()
     for key, value in mapping.value:

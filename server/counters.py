@@ -1,7 +1,7 @@
-"""Prometheus counters over the store's sums, which never decrease and always start at zero.
+"""Prometheus counters that are computed from the store's daily sums. They start at zero, and never decrease.
 
 Counting spans as they arrive would count duplicates, and parents that repeat their children's tokens. The store's sums
-count neither, but they decrease when traces are pruned, which Prometheus would read as a restart and a burst of work.
+avoid both, but they decrease when traces are pruned, which Prometheus would read as a restart and a burst of work.
 So the catalog keeps what has been counted for each day, and `Counters` adds only that day's growth. The counts of
 pruned traces move to a separate row, so that the day's later growth is counted in full.
 
@@ -125,9 +125,10 @@ def scraper_id(request: Request) -> str | None:
 
 
 class NewSeries:
-    """Makes each Prometheus scraper see a new time series as 0 first, by tracking when it last scraped.
+    """Makes sure that the first value that a Prometheus scraper sees of a new time series is 0.
 
-    Prometheus counts only the increases between samples, so it would otherwise miss the series' first value.
+    Prometheus counts only the increases between samples, so it would otherwise miss the series' first value. To know
+    which series are new to a scraper, this class tracks when each scraper last scraped.
     """
 
     def __init__(self) -> None:
@@ -161,9 +162,10 @@ def _series_key(family: Metric, sample: Sample) -> str:
 
 
 def _first_scraped(keys: set[str], now_ns: int) -> dict[str, int]:
-    """Return the time in nanoseconds at which each series was first scraped, recording `now_ns` for new `keys`.
+    """Return the time in nanoseconds at which each Prometheus series was first scraped, by the series' key.
 
-    In the workspace's very first scrape the time is recorded as 0, so that those series are not treated as new.
+    Any of `keys` that has no stored time yet is stored with `now_ns`. In the workspace's very first scrape, 0 is stored
+    instead, so that the series that exist by then are not treated as new.
     """
     catalog = current_workspace().catalog
     with catalog.read() as db:

@@ -22,7 +22,7 @@ class Destination(Protocol):
     name: str
 
     def prepare(self) -> None:
-        """Create whatever is missing before the first request, or raise an error that says why that is impossible."""
+        """Create any missing storage before the first request. If that is impossible, raise an error that says why."""
 
     def open(self, service: type[S]) -> S:
         """Return a service, or raise NotFoundError if this server does not offer it."""

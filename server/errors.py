@@ -103,7 +103,7 @@ def wrong_method(request: Request, allowed: Iterable[str]) -> Response:
 
 
 def message_response(request: Request, message: Message, status: int = 200) -> Response:
-    """Return a response that holds `message`, as binary protobuf if the request was, and otherwise as JSON.
+    """Return a response that holds `message`: binary protobuf for a protobuf request, and JSON for any other.
 
     OTLP requires a response to use the request's encoding, even for an error.
     """

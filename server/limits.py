@@ -79,7 +79,10 @@ class RequestExecutor:
         return await asyncio.get_running_loop().run_in_executor(self._pools[pool], work)
 
     def decompress(self, body: bytes, compression: str) -> bytes:
-        """Decompress a body by its Content-Encoding. Decompression stops at the size limit."""
+        """Decompress a request's body. `compression` is the value of its Content-Encoding header.
+
+        Raise TooLargeError as soon as the result exceeds `max_body_bytes`.
+        """
         try:
             if compression in ("", "identity"):
                 return body
@@ -113,7 +116,7 @@ class RequestExecutor:
 def check_json(body: bytes) -> None:
     """Raise TooLargeError if a JSON body has too many objects and lists.
 
-    Call this before parsing, which would take far more memory than the body for many tiny objects.
+    Call this before parsing the body. Once parsed, many tiny objects take far more memory than their text does.
     """
     brackets = body.count(b"{") + body.count(b"[")  # a quick upper bound: it includes the brackets in strings
     if brackets > MAX_PARTS and re.match(rb"(?:%b){%d}+" % (_THROUGH_NEXT_JSON_BRACKET, MAX_PARTS + 1), body):
@@ -133,7 +136,10 @@ def check_protobuf(body: bytes, message: Descriptor) -> None:
 
 
 def _count_messages(body: bytes, at: int, end: int, message: Descriptor, count: int) -> int:
-    """Return `count` plus the number of messages nested in `body[at:end]`, or raise once that passes the limit."""
+    """Return `count` plus the number of protobuf messages that are nested in `body[at:end]`.
+
+    Raise TooLargeError as soon as that total exceeds `MAX_PARTS`.
+    """
     fields = message.fields_by_number
     while at < end:
         tag, at = _read_varint(body, at)

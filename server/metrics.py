@@ -1,7 +1,7 @@
 """The response of /metrics: the agents' traffic, rollouts, alerts, the task queue, and the server itself.
 
-All but the last are read from the store and the catalog at each scrape, because other processes write there without
-calling the server.
+The server keeps its metrics about itself in memory. It reads the other metrics from the store and the catalog when it
+is scraped, because other processes write there without calling the server.
 """
 
 import itertools
@@ -80,7 +80,7 @@ logger = logging.getLogger("checkrein.server")
 
 
 def server_metrics_text(request: Request) -> bytes:
-    """Return only the server's metrics about itself, which are all that an ingest-only server has."""
+    """Return the server's metrics about itself, in Prometheus's text format. An ingest-only server has no others."""
     return generate_latest(REGISTRY)
 
 

@@ -49,7 +49,10 @@ logger = logging.getLogger("checkrein.server")
 
 
 def receive(destination: Destination, signal: Signal, body: bytes, encoding: Encoding) -> Message:
-    """Store an export request's records, and return the response. Every accepted record is on disk by then."""
+    """Store the records of an OTLP export request, and return the response.
+
+    Every accepted span or log record is on disk before this returns. Metrics are acknowledged, but not stored.
+    """
     if signal == "metrics":
         return ExportTraceServiceResponse()  # every signal's empty response has the same encoding
     with OTLP_SECONDS.time():

@@ -23,7 +23,10 @@ class PromptRequest(BaseModel):
 
 
 def serve_prompt(destination: Destination, body: bytes) -> tuple[dict[str, Any], int]:
-    """Return the response's body and status. A canary assignment is on disk before this returns."""
+    """Answer a request for a prompt version. Return the response's body and its HTTP status.
+
+    If the task is assigned to an arm of a canary, the assignment is on disk before this returns.
+    """
     lazy_import("checkrein.versions.traffic")
     from ..versions.arms import assign, takes_part
     from ..versions.traffic import Traffic

@@ -89,7 +89,7 @@ def store_langfuse_events(destination: Destination, body: bytes) -> Reply:
 
 
 def list_langfuse_projects(destination: Destination, body: bytes) -> Reply:
-    """Reply to the SDK's `auth_check`, which expects one project."""
+    """Reply with one placeholder project, because `auth_check` in Langfuse's SDK expects to find a project."""
     named = {"id": "checkrein", "name": "checkrein"}
     return {"data": [named | {"organization": named, "metadata": {}}]}, 200
 

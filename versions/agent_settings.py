@@ -71,7 +71,10 @@ class ContextSettings:
                 raise ValueError(f"{name} must be at least {bound}, and is {value}")
 
     def changes(self) -> dict[str, Any]:
-        """Return the settings that differ from the defaults, as JSON values. Defaults stay out of a version's hash."""
+        """Return the settings that differ from the defaults, as JSON values.
+
+        Only these are stored in a version, so the defaults do not affect the version's hash.
+        """
         given, default = (json.loads(to_stable_json(dataclasses.asdict(each))) for each in (self, DEFAULTS))
         shares = {part: n for part, n in given["shares"].items() if part != "history" and n != default["shares"][part]}
         changed = {key: value for key, value in given.items() if key != "shares" and value != default[key]}

@@ -1,6 +1,6 @@
 """A rollout's record, and the assignment of tasks to its arms.
 
-Assignment is a pure hash, so every process gives a user the same arm.
+The arm is computed from a hash, with no shared state, so every process gives a user the same arm.
 """
 
 import dataclasses
@@ -22,8 +22,11 @@ State = Literal["running", "promoted", "rolled_back", "finished", "safe", "worse
 class Rollout:
     """A test of a candidate version on the tasks that use a prompt's `production` label.
 
-    Each prompt can have only one running rollout at a time. A watch assigns no task: its `name` is an agent's, its
-    `baseline` and `candidate` are releases, and its `share` is the one that the user stated, or 0 if none.
+    Each prompt can have only one running rollout at a time.
+
+    A watch assigns no task to an arm, and uses some fields differently. `name` is an agent's name, and `baseline` and
+    `candidate` are releases. `share` is the candidate's share of traffic as the user stated it, or 0 if none was
+    stated.
     """
 
     id: str  # random; it also salts the hash that assigns arms
@@ -102,7 +105,11 @@ def assign(rollout: Rollout, trace_id: str, user: str | None, conversation: str 
 
 
 def unit_of(trace_id: str, user: str | None, conversation: str | None) -> str:
-    """Return the name of a task's unit: its user's pseudonym, or else its conversation's, or else the trace id."""
+    """Return the name of the unit that a task belongs to. A canary gives all tasks of one unit the same arm.
+
+    The name is the user's pseudonym. Without a user, it is made from the conversation's pseudonym. With neither, it is
+    the trace id.
+    """
     return pseudonym(user) if user else f"conversation {pseudonym(conversation)}" if conversation else trace_id
 
 

@@ -1,7 +1,7 @@
 """Starts the background rollout controller, `rollouts.controller`, when no server controls the workspace.
 
-The controller runs in its own process, which outlives the agent. checkrein-sdk has no controller, so there an agent
-only checks that one is running.
+The controller runs in its own process, which outlives the agent. checkrein-sdk does not include the controller, so an
+agent that has only checkrein-sdk just checks whether one is running.
 """
 
 import contextlib
@@ -50,7 +50,12 @@ def ensure_controller(backend: Backend) -> None:
 
 
 def may_assign(backend: Backend, rollout_id: str) -> bool:
-    """Return whether something controls a canary, so that a task may get an arm. If not, record that for its status."""
+    """Return whether a task may be assigned to an arm of the canary `rollout_id`.
+
+    That is allowed only if something can roll a harmful candidate back. With the full checkrein package the answer is
+    always True, because the agent can start a controller. With only checkrein-sdk, a server or a controller must
+    already be running. A refusal is recorded, so that the rollout's status can report it.
+    """
     if not IS_SDK_ONLY:
         return True
     period = int(time.monotonic() / PROBE_SECONDS)
@@ -58,7 +63,10 @@ def may_assign(backend: Backend, rollout_id: str) -> bool:
 
 
 def uncontrolled_ns(workspace: Workspace, rollout_id: str) -> int | None:
-    """Return about when `may_assign` last refused a task, or None if it never has, or has accepted one since."""
+    """Return the approximate time at which `may_assign` last refused a task because no controller was running.
+
+    Return None if no task was ever refused, or if a task has been accepted since.
+    """
     try:
         return _refusal_stamp(workspace, rollout_id).stat().st_mtime_ns
     except OSError:
@@ -71,7 +79,11 @@ def _refusal_stamp(workspace: Workspace, rollout_id: str) -> Path:
 
 @functools.lru_cache(maxsize=64)
 def _probe(workspace: Workspace, rollout_id: str, _period: int) -> bool:
-    """Return whether a server or a controller holds the lock. The period makes a cached result expire."""
+    """Return whether a server or a background controller is controlling the workspace's rollouts.
+
+    If not, warn, and record the time for `uncontrolled_ns`. `_period` is only a cache key. It changes every
+    `PROBE_SECONDS`, which makes the cached result expire.
+    """
     mode, stamp, is_held = file_mode(workspace.home), _refusal_stamp(workspace, rollout_id), False
     # Agents take turns, or one would take another's probe for a controller.
     with contextlib.suppress(OSError), delay_forks(), FileLock(workspace.home / "probe.lock", timeout=1, mode=mode):

@@ -48,7 +48,7 @@ def _rule_validator(known: tuple[str, ...]) -> AfterValidator:
 
 
 class CacheSettings(BaseModel):
-    """The `cache` key. A plain string is short for its `ttl`."""
+    """The `cache` key of a prompt file. A plain string, as in `cache: 1h`, is short for `cache: {ttl: 1h}`."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -71,7 +71,7 @@ class ModelRoute(BaseModel):
 
 
 class CascadeSettings(BaseModel):
-    """The `cascade` key. A plain string is short for its `model`."""
+    """The `cascade` key of a prompt file. A plain string, as in `cascade: M`, is short for `cascade: {model: M}`."""
 
     model_config = ConfigDict(extra="forbid")
 

@@ -1,7 +1,7 @@
 """`get_prompt`, and the rules for which version of a prompt a task gets.
 
-A version under test, set by an evaluation, replay or shadow, comes first. Otherwise a running canary assigns the task
-to an arm. Otherwise the task gets the version that its reference names.
+If an evaluation, replay or shadow has set a version to test, the task gets that version. Otherwise, if a canary is
+running, the task gets the version of its arm. Otherwise it gets the version that it asked for.
 """
 
 from __future__ import annotations
@@ -146,7 +146,7 @@ def pinned(prompts: Iterable[Prompt]) -> Iterator[None]:
 
 
 def enter_shadow(ref: PromptRef | None) -> None:
-    """If the prompt `ref` has a running shadow rollout, mark the current task if it is in the shadow's sample.
+    """Mark the current task for shadowing, if the prompt `ref` has a running shadow rollout that samples this task.
 
     `get_prompt` normally does this. Call this to do it sooner, for a prompt that only a later step may ask for, such as
     a sub-agent's.
@@ -208,7 +208,10 @@ def _outbox(backend: Backend) -> Outbox[Assignment]:
 
 
 def is_registered(ref: PromptRef) -> TypeGuard[str]:
-    """Return whether `ref` names a version in the registry, and not a file."""
+    """Return whether `ref` is a reference to the registry, such as "support@1.2.0", and not a file or a `Prompt`.
+
+    This does not check that the registry has such a version.
+    """
     return isinstance(ref, str) and not _is_path(ref)
 
 

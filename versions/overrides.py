@@ -86,10 +86,13 @@ class ModelOverrides:
             self._only, self._prompt_model = None, prompt_model
 
     def choose(self, model: str) -> str | None:
-        """Record a call to `model`, and return the model to call instead. Return None to leave the call as it is.
+        """Record that the agent is calling `model`, and return the model that the call should use.
+
+        The result is `model` itself if only the parameters should change. It is None if no override applies to this
+        call.
 
         Raises:
-            CheckreinError: If this is the agent's second model, and no `OLD=` says which one to replace.
+            CheckreinError: If the agent has now called two different models, and no `OLD=` says which one to replace.
         """
         old = self._old_name(model)
         with self._lock:
@@ -105,11 +108,13 @@ class ModelOverrides:
         return model if self._pairs[old] == old or self._is_given_by_prompt(old) else self._pairs[old]
 
     def apply(self, call: HttpCall) -> HttpCall:
-        """Return the call with the new model and parameters. Embeddings and other models' calls stay as they are.
+        """Return the call with the new model and parameters.
+
+        A call for embeddings is returned unchanged, and so is a call to a model that no override applies to.
 
         Raises:
-            CheckreinError: If the new model needs another protocol, the protocol lacks a parameter, or it is unclear
-                which model to replace.
+            CheckreinError: If the new model needs another protocol, if the protocol lacks a parameter, or if it is
+                unclear which model to replace.
         """
         if not self or call.protocol.operation != "chat":
             return call
@@ -175,7 +180,7 @@ def _parse_models(given: list[str]) -> tuple[str | None, dict[str, str]]:
 
 
 def _check_protocol(call: HttpCall, new: str) -> None:
-    """Raise `CheckreinError` if the model `new` cannot be reached in the call's protocol."""
+    """Raise `CheckreinError` if the model `new` does not accept the API format, such as OpenAI's, that `call` uses."""
     (prefix, name), old, spoken = split_model(new), call.request.model, call.protocol.name
     if prefix is None and urlsplit(call.url).hostname in _MAKER_HOSTS:
         prefix = _PREFIX_BY_FAMILY.get(name.partition("-")[0])

@@ -44,7 +44,7 @@ class Example:
 
 @dataclass(frozen=True)
 class Block:
-    """A copy of the template of another prompt that a template includes, fixed at one version."""
+    """A copy of an included prompt's template, fixed at one version. It is stored in the prompt that includes it."""
 
     ref: str  # the exact version
     template: str
@@ -169,7 +169,10 @@ class Prompt:
 def compile_template(
     source: str, source_name: str, first_line: int = 1, blocks: tuple[tuple[str, str], ...] = ()
 ) -> Template:
-    """Compile a template in Jinja's sandbox. `source_name` and `first_line` locate it in a syntax error's message."""
+    """Compile a template in Jinja's sandbox.
+
+    `source_name` and `first_line` say where the template comes from, for the message of a syntax error.
+    """
     from jinja2 import DictLoader, StrictUndefined, TemplateSyntaxError
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 

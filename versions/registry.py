@@ -92,7 +92,10 @@ class PromptRegistry(Service):
 
     @operation("read")
     def versions(self, name: str | None = None) -> list[RegisteredVersion]:
-        """Return the versions of one prompt or of all, sorted by name and then from the lowest version."""
+        """Return the versions of the prompt `name`, or of all prompts if it is None.
+
+        They are sorted by name, and then from the lowest version to the highest.
+        """
         with self.catalog.read() as db:
             found = _versions(db, name)
             if name and not found:

@@ -1,6 +1,7 @@
 """Checks of whether an agent's model calls really used the model and parameters of a prompt version.
 
-Only recorded values count against a version. A value that an instrumentation does not record is never a mismatch.
+A mismatch is reported only if the spans show it. If the tracing library does not record a setting, that setting is
+assumed to have been used.
 """
 
 import json
@@ -99,7 +100,10 @@ def ignored_setting(
 
 
 def _settings(prompt: Prompt) -> dict[str, Any]:
-    """Return the settings to check. List and object parameters are left out, because clients reshape them."""
+    """Return the settings of `prompt` whose use can be checked: its model, parameters and `Agent` settings.
+
+    Parameters whose values are lists or objects are left out, because model clients change their form.
+    """
     given = prompt.params | {MODEL: prompt.model_name}
     return {name: value for name, value in given.items() if isinstance(value, str | int | float)} | _agent_settings(
         prompt
@@ -111,14 +115,20 @@ def _agent_settings(prompt: Prompt) -> dict[str, Any]:
 
 
 def is_model(wanted: str, called: str) -> bool:
-    """Return whether `called` is the model `wanted`, allowing an added provider, region, date or revision."""
+    """Return whether the model names `called` and `wanted` mean the same model.
+
+    `called` may have an extra provider or region before the name, and an extra date or revision after it.
+    """
     name = re.sub(r"[-:]latest$", "", wanted.rpartition("/")[2])
     suffix = r"[-@](?:\d{4}-\d\d-\d\d|\d{8}|\d{3,4})|-v\d+:\d+|[-:]latest"
     return re.fullmatch(rf"(?:.*[/:.])?{re.escape(name)}(?:{suffix})*", called, re.IGNORECASE) is not None
 
 
 def _models(call: TraceSpan) -> set[str]:
-    """Return a call's requested and responding model names, which differ for an alias or a deployment."""
+    """Return the names of the model that a call requested and of the model that responded.
+
+    They differ if the request used an alias or a deployment's name. Return `{UNKNOWN}` if neither was recorded.
+    """
     requests = [_parameters(span) for span in (call.span, *call.duplicate_reports)]
     found = [call.facts.get("request_model"), call.facts.get("model")]
     found += [request.get(key) for request in requests for key in _MODEL_KEYS]

@@ -75,9 +75,11 @@ class Traffic(Service):
     def record(self, assignments: list[Assignment]) -> None:
         """Store tasks' assignments to canary arms, ignoring duplicates and invalid ones.
 
-        An assignment is valid if its rollout is running, its traffic share is a planned one that the rollout has
-        reached, and its arm is the one that `is_canary` gives. The time of arrival is stored too, and deadlines count
-        from it, since an agent's clock may be wrong.
+        A valid assignment meets three conditions. Its rollout is running. Its traffic share is one of the planned
+        shares that the rollout has reached so far. Its arm is the one that `is_canary` gives.
+
+        The time at which each assignment arrived is stored too. Deadlines count from that time, since an agent's clock
+        may be wrong.
         """
         now = time.time_ns()
         with self.catalog.write() as db:

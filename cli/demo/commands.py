@@ -113,8 +113,8 @@ def _roll_out(old: str, new: str, careless: str, is_shown: bool) -> list[dict[st
     """Run the demo's rollouts, and return the final status of each as a dict for `--json`.
 
     The version `new` gets a shadow and then a canary. The deliberately bad version `careless` gets only a canary. With
-    `is_shown`, each result is also printed. Nothing runs if `old` is not in production, or if another rollout is
-    running.
+    `is_shown`, each result is also printed. Nothing runs if `old` is not in production, or if the user has a rollout of
+    the demo's prompt running.
     """
     from ...rollouts.report import headline, to_document
     from ...rollouts.shadow import compare_shadow

@@ -48,7 +48,7 @@ def read_policy(prompt: str) -> Policy:
         return [paragraph for paragraph in paragraphs if re.search(topic, paragraph)]
 
     def told_to(topic: str) -> bool:
-        """Return whether a paragraph on `topic` exists that does not start with "never" or "do not"."""
+        """Return whether some paragraph matches the regex `topic` and does not start with "never" or "do not"."""
         return any(not re.match("never|do not|don't", paragraph) for paragraph in about(topic))
 
     def number(topic: str, pattern: str) -> float:

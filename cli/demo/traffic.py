@@ -38,9 +38,10 @@ _ACTIONS = {"refund": "refund", "cancel_order": "cancel", "escalate": "escalate"
 
 
 def can_start(old: str) -> bool:
-    """Return whether the demo may start its rollouts: `old` is in production, and the user has no rollout running.
+    """Return whether the demo may start its rollouts.
 
-    A rollout left running by an interrupted demo is rolled back first.
+    It may if the version `old` is in production and the user has no running rollout of the demo's prompt. If an
+    interrupted demo left a rollout running, that rollout is rolled back first.
     """
     for status in use(Rollouts).statuses(only_running=True):
         if status.rollout.name == shop.agent.name:

@@ -36,7 +36,8 @@ def steps_done(db: sqlite3.Connection) -> int:
 def migrate(db: sqlite3.Connection) -> None:
     """Apply the missing migrations in one transaction, so that a kill or an error leaves the catalog unchanged.
 
-    They are counted under the write lock, so if two processes upgrade at once, the second finds none left.
+    The check for missing migrations runs under the write lock. So if two processes upgrade at once, the second finds
+    nothing left to apply.
     """
     db.execute("PRAGMA foreign_keys = OFF")  # otherwise, rebuilding a table would delete the rows that refer to it
     try:
@@ -54,7 +55,10 @@ def migrate(db: sqlite3.Connection) -> None:
 
 
 def _statements(step: Path) -> Iterator[str]:
-    """Split a migration into statements, because `executescript` would commit the open transaction."""
+    """Yield the SQL statements of a migration file, one by one.
+
+    The file cannot be run whole with `executescript`, because that would commit the open transaction.
+    """
     statement = ""
     for line in step.read_text(encoding="utf-8").splitlines(keepends=True):
         statement += line

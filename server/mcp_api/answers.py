@@ -1,8 +1,8 @@
 """Writing an MCP tool's answer: a few sentences from checkrein, and then the data between two tags.
 
 The tags mark the data as untrusted. Text from a trace can be anywhere in the data, even in a key or an error, so all of
-the data goes between them. The data cannot close the tags: it is one line of JSON in which the start of any tag is
-escaped, and the tags have a new random name in each answer.
+the data goes between the tags. The data cannot forge the closing tag, for two reasons. It is one line of JSON in which
+the start of any tag is escaped, and the tags have a new random name in each answer.
 """
 
 import itertools
@@ -53,7 +53,10 @@ class ToolAnswer:
 
 
 def write_answer(answer: ToolAnswer, offset: int, zone: ZoneInfo) -> str:
-    """Return the text of the page that starts at `offset`. It has at most `MAX_ANSWER_BYTES` bytes."""
+    """Return the text that an MCP tool sends for `answer`, cut to at most `MAX_ANSWER_BYTES` bytes.
+
+    `offset` is the number of items on earlier pages.
+    """
     summary, is_cut = _fit(answer.summary, answer.width, _SUMMARY_BYTES)
     room = left = _DATA_BYTES - len(summary.encode())
     items: list[str] = []

@@ -128,10 +128,10 @@ def _rollout(status: RolloutStatus, zone: ZoneInfo) -> dict[str, Any]:
 
 
 def _guard(guard: GuardEvidence, status: RolloutStatus) -> dict[str, Any]:
-    """Return the evidence about a rollout's guard, on the scale of the metric itself, such as a pass rate.
+    """Return the evidence about one of a rollout's guards, converted to the metric's own scale, such as a pass rate.
 
-    The stored figures are losses, for which higher is worse. A reader would take those for scores, and draw the
-    opposite conclusion.
+    The stored figures are losses, for which higher is worse. Without the conversion, a reader would mistake them for
+    scores, and draw the opposite conclusion.
     """
     scale = GuardScale.of(guard, status.plan)
     return {

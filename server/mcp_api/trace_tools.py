@@ -221,7 +221,8 @@ def _whole_span(found: Trace, arguments: TraceArguments) -> ToolAnswer:
 def _why_empty(wanted: Filter, zone: ZoneInfo) -> str:
     """Return a message for a query that matched no task. It gives the period of the stored tasks, if there are any.
 
-    Otherwise an assistant that used the wrong period or folder might conclude that the agent has no problems.
+    Without this message, an assistant that used the wrong period or folder might conclude that the agent has no
+    problems.
     """
     if wanted.run is not None:
         use(RunLog).load(wanted.run)  # raises if there is no such run

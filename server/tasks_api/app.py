@@ -45,7 +45,10 @@ class TasksApi(FastAPI):
         self.add_route(_OPENAPI_PATH, functools.partial(context.handle, self._serve_openapi), include_in_schema=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Serve a request. FastAPI has no HEAD, so that is served as GET, and uvicorn drops the body."""
+        """Serve a request. FastAPI's routes do not accept HEAD, so a HEAD request is served as a GET request.
+
+        uvicorn then drops the response's body.
+        """
         method = "GET" if scope["method"] == "HEAD" else scope["method"]
         await super().__call__({**scope, "method": method, "path_params": {}}, receive, send)
 

@@ -34,7 +34,7 @@ def needs_scope(*scopes: KeyScope) -> dict[str, Any]:
 
 
 class CheckedRequest(Request):
-    """A request whose key and body have been checked. A route's function does its work through it."""
+    """A request whose API key and body have been checked. A route uses its `run` method to reach the task queue."""
 
     def __init__(self, request: Request, scopes: list[KeyScope]) -> None:
         """Raise AccessError unless the request's key has one of `scopes`."""
@@ -51,7 +51,7 @@ class CheckedRequest(Request):
     async def body(self) -> bytes:
         """Return the placeholder `{}` instead of the real body, which has already been read and parsed.
 
-        FastAPI calls `json()`, which returns the parsed body, only if this is not empty.
+        The placeholder must not be empty. Otherwise FastAPI would not call `json()`, which returns the parsed body.
         """
         return b"{}"
 
@@ -62,10 +62,12 @@ class CheckedRequest(Request):
         return self.context.authorize(self, self._scopes)
 
     async def run(self, work: Callable[[TaskQueue], T]) -> T:
-        """Call `work` with the task queue, on a worker thread and as the request's caller.
+        """Call `work` with the task queue on a worker thread, and return the result.
+
+        During the call, `current_caller` returns whoever sent this request.
 
         Raises:
-            NotFoundError: If the path has an id that is not the whole id of a hosted task.
+            NotFoundError: If the URL's path has an id that is not the whole id of a hosted task.
         """
 
         def call() -> T:
@@ -79,7 +81,7 @@ class CheckedRequest(Request):
             return await self.context.executor.run("agents", call)
 
     async def wait(self, task: Task, seconds: float) -> Task:
-        """Return the task once it has ended or is suspended, or as it is after `seconds`."""
+        """Wait at most `seconds` for the task to end or be suspended. Return the task in its latest state."""
         if seconds:
             task = await self.watcher.wait_until_inactive(task.id, seconds)
             self.check_key()  # the key may have been revoked meanwhile

@@ -27,7 +27,7 @@ class TaskWatcher:
         self._poller: asyncio.Task[None] | None = None
 
     async def wait_until_inactive(self, trace_id: str, seconds: float) -> Task:
-        """Return the task once it has ended or is suspended, or as it is after `seconds`."""
+        """Wait at most `seconds` for the task to end or be suspended. Return the task in its latest state."""
         deadline = asyncio.get_running_loop().time() + seconds
         with self._subscribe(trace_id) as changed:
             while True:
@@ -38,9 +38,10 @@ class TaskWatcher:
                 await _wait_and_clear(changed, left)
 
     async def stream(self, trace_id: str, after: int, check_key: Callable[[], object]) -> AsyncIterator[str]:
-        """Yield the text of the server-sent events after the event number `after`, until the task ends.
+        """Yield a task's events in the format of server-sent events, until the task ends.
 
-        The stream also ends if the key is revoked or the task is pruned. The client gets the error when it reconnects.
+        Only the events whose number is greater than `after` are sent. The stream also ends if the API key is revoked or
+        the task is pruned. The client then gets the error when it reconnects.
         """
         with self._subscribe(trace_id) as changed, contextlib.suppress(CheckreinError):
             yield "retry: 1000\n\n"
