@@ -46,23 +46,27 @@ class Agent(BaseAgent):
         instructions: A prompt template, for an agent that has no `prompt`.
         model: A model or its name, such as `openai:gpt-6-luna`. It overrides the model that the prompt names.
         tools: Functions, MCP servers, and other agents to offer as sub-agents.
-        allow_tools: The names of the tools to offer, a mapping from user to such names, or a function that takes any of
-            `user` and `metadata` and returns them. A name may contain `*`, and the user `"*"` is the default.
+        allow_tools: Which tools to offer. Give a list of tool names, a mapping from each user to a list, or a function
+            that returns a list. The function may take the parameters `user` and `metadata`. A tool name may contain the
+            wildcard `*`. In a mapping, the key `"*"` applies to every user who is not listed.
         guards: Checks on the input, tool results and output.
         description: What the agent does. Another agent's model sees this when it can call or hand over to this one.
         deps: A factory for the tools' dependencies, used when the caller passes none.
         output: A pydantic model that the answer must fit. An invalid answer goes back to the model up to twice.
-        tool_choice: A tool's name, or `"required"` for any tool, which the first model call must use.
-        strategy: A strategy's name or function, for a prompt that names none. The default is the plain loop.
+        tool_choice: The name of a tool that the model must call in its first reply. With `"required"`, it must call a
+            tool, but may choose which.
+        strategy: How the agent works through a task: a strategy's name, or a function. Give it only if the prompt names
+            no strategy. The default is the plain loop of model calls and tool calls.
         accept: A function that decides whether to accept the cheap model's reply in the prompt's cascade.
         retries: How many times to retry a model call after an outage or a rate limit.
         fallback_models: Models to try in order when a model call still fails.
         max_steps: The most model and tool calls in one task.
-        max_tokens: The most input and output tokens in one task. It is checked before each step.
-        max_usd: The most dollars for one task. It is checked before each step.
+        max_tokens: The limit on one task's input and output tokens. It is checked only before each step, so a task can
+            exceed it.
+        max_usd: The limit on one task's cost in dollars. It is checked only before each step, so a task can exceed it.
         max_seconds: The time limit of one task. It restarts on a resume.
         max_step_seconds: The time limit of one model or tool call.
-        user_budget: Limits for each user and UTC day, across processes and agents.
+        user_budget: Limits on what each user may use in one UTC day, counted across all processes and agents.
         detect_loops: Whether to warn, and then stop, a model that repeats its tool calls.
         durable: Whether to keep a journal, so that a task can wait for approval and be resumed.
 
@@ -365,8 +369,9 @@ def load_task_agent(trace_id: str, target: str | None) -> Agent:
 
     `target` names the agent. It defaults to the target that was stored with the task.
 
-    Importing runs code, so the stored target is not always trusted. If it came through a server or an API key, it is
-    used only if it names a file under the current folder. When it cannot be used, the caller must pass `target`.
+    Importing runs code, so the stored target is not always trusted. If the task is read from a server, or was started
+    with an API key, its stored target must name a file under the current folder. When the stored target cannot be used,
+    the caller must pass `target`.
     """
     record = use(TaskAdmin).task(trace_id)
     check_not_ended(record.trace_id, record.status)

@@ -31,12 +31,12 @@ def check_limits(owner: str, **limits: object) -> None:
 
 @dataclass(frozen=True)
 class Budget:
-    """Limits on use, as for `Agent(user_budget=...)`. A limit of None is unlimited.
+    """Limits on dollars, tokens and steps, such as a user's daily limits in `Agent(user_budget=...)`.
 
     Args:
-        usd: The most dollars. Under this limit, a call with no known price also stops the task.
-        tokens: The most input and output tokens together.
-        steps: The most model and tool calls together.
+        usd: The limit in dollars, or None for no limit. If it is set, a call with no known price also stops the task.
+        tokens: The limit on input and output tokens together, or None for no limit.
+        steps: The limit on model and tool calls together, or None for no limit.
 
     Raises:
         CheckreinError: If a limit is negative or not a number.
@@ -50,10 +50,10 @@ class Budget:
         check_limits("a Budget", **vars(self))
 
     def reached(self, steps: int, tokens: int, usd: float | None) -> str | None:
-        """Describe a limit that this much use has reached, as in "the limit of 20 steps". Return None if none is
-        reached.
+        """Check the given usage against this budget, and describe the first limit that it has reached.
 
-        `usd` is None when the cost is unknown. That counts as having reached the dollar limit, if there is one.
+        An example is "the limit of 20 steps". Return None if no limit is reached. Pass None as `usd` if the cost is
+        unknown. An unknown cost counts as having reached the dollar limit, if there is one.
         """
         if self.steps is not None and steps >= self.steps:
             return f"the limit of {self.steps:,} steps"
@@ -130,7 +130,7 @@ class UsageLedger:
     def prices(self) -> PriceList | None:
         """The workspace's price list, or None if the checkrein server is down.
 
-        Without it, dollar limits are checked against the models' public list prices.
+        When this is None, costs are computed from the models' public list prices, so dollar limits still apply.
         """
         try:
             return self.parent.prices if self.parent else use(Store).prices()

@@ -50,9 +50,10 @@ def tool_error(cause: str, error_type: str, ran: bool = True) -> ToolResult:
 
 
 async def _run_tool(step: Step, request: ToolRequest) -> ToolResult:
-    """Validate the arguments and call the tool.
+    """Validate the arguments, call the tool, and return its result.
 
-    Return its errors as results, so that the model can try something else.
+    Most errors that the tool raises are returned as error results, so that the model can try something else. A
+    `CheckreinError` is raised, and so is a `NoAnswerError` from a write tool.
     """
     tool, scope = request.tool, step.scope
     if tool is None:

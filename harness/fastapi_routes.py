@@ -42,17 +42,20 @@ class _RouteParameter(typing.NamedTuple):
 
 
 def is_route(function: Callable[..., Any]) -> bool:
-    """Return whether a function has a parameter that only FastAPI can fill, or is a route of a loaded application."""
+    """Return whether `function` is a FastAPI route.
+
+    It counts as one if it has a parameter that only FastAPI can fill, or if an imported FastAPI application serves it.
+    """
     if "fastapi" not in sys.modules or not inspect.isroutine(function):
         return False
     return any(each.marker or each.is_injected for each in _parameters(function)) or _app_of(function) is not None
 
 
 class RouteArguments:
-    """Builds a route function's arguments from the input that its task recorded.
+    """Builds the arguments for calling a FastAPI route function, from the input that a trace recorded.
 
-    Each `Depends(...)` runs again, unless it needs the HTTP request and its value was recorded. Background tasks never
-    run.
+    Each `Depends(...)` dependency is run again. The exception is a dependency that needs the HTTP request: its recorded
+    value is used instead, if there is one. Background tasks never run.
 
     Args:
         route: The route function.
@@ -91,7 +94,7 @@ class RouteArguments:
         )
 
     async def _resolve(self, dependency: Callable[..., Any]) -> Any:
-        """Run a dependency, at most once."""
+        """Return the value of a FastAPI dependency. It runs the first time, and later calls reuse that value."""
         if dependency not in self._resolved:
             arguments = {each.name: await self._value(each) for each in _parameters(dependency)}
             value = await call_nonblocking(dependency, **arguments)
@@ -120,10 +123,10 @@ class RouteArguments:
 
 
 def response_content(returned: Any) -> Any:
-    """Return the content of `returned`, a route function's result.
+    """Return the content of `returned`, which is the value that a route function returned.
 
-    A streaming response gives its chunks, and any other response gives its body. A value that is not a response is
-    returned unchanged.
+    For a streaming response, return an async iterator over its chunks. For any other response, return its body as text.
+    A value that is not a response is returned unchanged.
     """
     responses = sys.modules.get("starlette.responses")
     if responses is None or not isinstance(returned, responses.Response):

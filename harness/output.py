@@ -25,9 +25,10 @@ def schema_of(output: type[BaseModel]) -> dict[str, Any]:
 
 
 def parse_output(output: type[BaseModel], text: str) -> BaseModel:
-    """Parse a reply as `output`, ignoring a leading `<think>` block.
+    """Parse the reply `text` as JSON for the pydantic model `output`, ignoring a leading `<think>` block.
 
-    The JSON may be in a code fence, unless there is also an object outside the fence, which would make it ambiguous.
+    The JSON may be inside a Markdown code fence. The fence is not accepted if there is also a `{` outside it, since it
+    would be unclear which object is the answer.
     """
     text = _THINKING.sub("", text)
     before, _, rest = text.partition("```")

@@ -59,12 +59,13 @@ class LimitError(Exception):
 class BoundError(LimitError):
     """An agent reached a deterministic limit, such as `max_handoffs` or a workflow node's `max_visits`.
 
-    Such a limit does not depend on time or on a race between parallel steps, so a replay reaches it again by itself.
+    These limits do not depend on time, or on a race between parallel steps. So a replay reaches the same limit at the
+    same step, without consulting the recording.
     """
 
 
 class ChoreError(Exception):
-    """The function of a `Scope.recorded` step raised. A resume or a replay raises this at the same step."""
+    """The function given to `Scope.recorded` raised an exception. A resume or a replay raises this again there."""
 
 
 class Halt(BaseException):

@@ -71,7 +71,10 @@ async def run_task(agent: BaseAgent, call: TaskCall, run: DurableRun | None = No
 
 
 async def resume_task(agent: BaseAgent, trace_id: str, **unsaved: object) -> Result:
-    """Claim a saved task and continue it. `unsaved` holds the fields of `TaskCall` that the journal does not keep."""
+    """Take the lease of a saved task, and continue the task.
+
+    `unsaved` gives the fields of `TaskCall` that the journal does not keep, such as `deps` and `on_text`.
+    """
     await concurrency.call_nonblocking(wait_for_lease, trace_id)
     return await resume_claimed(agent, claim(trace_id), **unsaved)
 
@@ -137,7 +140,11 @@ def open_scope(agent: BaseAgent, call: TaskCall, task: TracedTask, path: StepPat
 
 
 async def _work(scope: Scope, task: TracedTask) -> Result:
-    """Run the agent within its open task, and convert a limit, a halt or a failure into the result's status."""
+    """Run the agent inside the already started `task`, and return its `Result`.
+
+    If the agent reaches a limit, is halted or fails, that is reported in the result's status. A `CheckreinError` is
+    raised instead, and so is a `Halt` in a sub-agent.
+    """
     status: Status = "completed"
     reason = error = None
     history_length = len(scope.messages)

@@ -5,8 +5,8 @@
 | production | live                   | all run                                                  |
 | eval       | live                   | stand-ins replace tools; a write runs only if allowed    |
 | replay     | from the recording     | from the recording                                       |
-| fork       | live from a given step | live from that step; a non-read runs only if allowed     |
-| shadow     | live                   | production's result for the same call, else only a read  |
+| fork       | live from a given step | live from that step; all but read tools need `allowed`   |
+| shadow     | live                   | reuse production's results; only read tools may run live |
 
 Code that behaves differently outside production asks `current_mode()`. An evaluation, a replay or a shadow sets the
 mode with `running_as`. The three middleware at the end of this module apply the mode to each step.
@@ -33,7 +33,7 @@ ModeKind = Literal["production", "eval", "replay", "fork", "shadow"]
 
 
 class RecordedRun(Protocol):
-    """The interface through which limits and context management query the recorded task of a replay or a fork.
+    """What the code for limits and for the context window can ask about the recorded task, in a replay or a fork.
 
     `replays.playback.Playback` implements this.
     """
@@ -58,7 +58,8 @@ class RecordedRun(Protocol):
     def budget_of(self, agent: StepPath) -> Budget | None:
         """Return the limits that the agent at the step path `agent` had in the recorded task.
 
-        Return None if the trace does not have them, and in a fork, which is not held to them.
+        Return None if the trace does not record its limits. Also return None in a fork, since the recorded limits do
+        not apply to a fork.
         """
 
     def diverge_at_limit(self, path: StepPath, limit: str) -> Halt:
@@ -78,10 +79,10 @@ class RunMode:
         allowed: The names of the write tools that may run outside production.
         playback: The middleware that answers steps from a recording, in a replay, a fork or a shadow.
         recorded_run: The run being repeated, in a replay or a fork.
-        source_start_ns: When the recorded task began. Memory is read as of that time, or else a fork or a shadow
-            would remember how the recorded task ended.
-        is_production_thread: Says whether a thread without the task's context serves production, so that a mode for
-            the whole process does not apply to it.
+        source_start_ns: When the recorded task began. The agent's memory is read as it was at that time, so that a fork
+            or a shadow cannot recall how the recorded task ended.
+        is_production_thread: A function that returns whether the current thread is running a production task. If this
+            mode was set for the whole process, it does not apply to those threads.
         refusals: The errors raised for blocked writes. They are kept because the agent's framework may catch them.
     """
 
@@ -111,7 +112,7 @@ class RunMode:
 
     @property
     def keeps_journal(self) -> bool:
-        """Whether a durable agent journals the task. An untraced task has no journal."""
+        """Whether the current task gets a journal, if its agent is durable. Only a traced production task does."""
         task = active_task()
         return task is not None and task.span.is_recording() and self.is_audited
 
@@ -124,13 +125,13 @@ class RunMode:
         return self.is_production and self.is_audited
 
     def replays_next(self, scope: Scope, name: str) -> bool | None:
-        """Return whether the recording has the `Scope.recorded` step called `name` as the scope's next step.
+        """Return whether the scope's next step in the recording is the `Scope.recorded` step called `name`.
 
         Return None if the next step will run live and not from a recording.
 
-        Code that takes such a step only sometimes, such as the paging of long results, calls this first and does as the
-        recording did. Otherwise a fork with another prompt could add or skip the step, and number all later steps
-        differently.
+        Some code takes a `Scope.recorded` step only sometimes, as when it splits a long result into pages. That code
+        calls this first, and takes the step only if the recording did. Otherwise a fork with another prompt could add
+        or skip the step, and all later steps would be numbered differently.
         """
         played = self.recorded_run.played_at(scope.peek_path()) if self.recorded_run else None
         return None if played is None else played == name
@@ -172,7 +173,11 @@ _process_modes: list[RunMode] = []
 
 
 def current_mode() -> RunMode:
-    """Return the mode of the current context, else that of the whole process, else production."""
+    """Return the `RunMode` that applies to the calling code.
+
+    A mode set in the current context comes first. If there is none, a mode set for the whole process applies. The
+    default is production.
+    """
     if mode := _context_mode.get():
         return mode
     mode = next(reversed(_process_modes), _PRODUCTION)
@@ -186,7 +191,8 @@ def running_as(kind: ModeKind, *, whole_process: bool = False, **overrides: Unpa
     Args:
         kind: Why the tasks in the block run.
         whole_process: Also apply the mode to threads that were started without the caller's context.
-        **overrides: Fields of `RunMode`. The others are inherited from an enclosing `running_as` block.
+        **overrides: Values for fields of `RunMode`. Fields that are not given are inherited from an enclosing
+            `running_as` block.
     """
     mode = dataclasses.replace(_context_mode.get() or _PRODUCTION, kind=kind, refusals=[], **overrides)
     token = _context_mode.set(mode)

@@ -39,7 +39,7 @@ _ISOLATION_FLAGS = (
 
 @dataclass(frozen=True)
 class SandboxLimits:
-    """The resource limits of one call."""
+    """The resource limits of one call of a sandbox tool."""
 
     seconds: float
     cpu_seconds: float
@@ -231,7 +231,10 @@ def _exceeded_limit(top: psutil.Process, limits: SandboxLimits) -> str | None:
 
 
 def _proportional_memory(process: psutil.Process, resident: int) -> int:
-    """Return the process's memory with shared pages divided among their users (PSS), which is slow to read."""
+    """Return the bytes of memory that a process uses, with each shared page divided among the processes that share it.
+
+    This figure (PSS) is slow to read. If access to it is denied, return `resident`.
+    """
     try:
         return int(process.memory_full_info().pss)
     except psutil.AccessDenied:
@@ -270,9 +273,10 @@ def sandbox(
         cpu_seconds: The limit on CPU time, for all processes together.
         memory_mb: The limit on memory, for all processes together.
         processes: The limit on the number of processes.
-        file_mb: The limit on the size of a file, and of the whole folder if `folder` is None.
+        file_mb: The limit on the size of each file. If `folder` is None, it also limits the total size of all files.
         output_bytes: The limit on stdout and stderr together.
-        approval: Whether a call waits for a person's approval, or a rule that decides, as for `tool`.
+        approval: Whether a call waits for a person's approval, or a function that decides this for each call, as in
+            `@tool(approval=...)`.
 
     Returns:
         The two tools, for `Agent(tools=...)`.

@@ -1,6 +1,7 @@
 """`Scope`: one agent's part of a task, and everything that its loop or strategy can do.
 
-The protocols and `BaseAgent` at the end describe what a scope is given, without importing the modules above it.
+The protocols and `BaseAgent` at the end of the file are the types of the objects that a scope is given. They let this
+module avoid importing the modules that implement those objects, which import `Scope` themselves.
 """
 
 from __future__ import annotations
@@ -131,9 +132,9 @@ class Scope:
         params_for: Model | None = None,
         output_schema: dict[str, Any] | None = None,
     ) -> Message:
-        """Make a side call: one model call outside the conversation.
+        """Make a side call, which is one model call outside the conversation, and return the model's message.
 
-        It defaults to the prompt's model and parameters.
+        `model` defaults to the scope's model, and `params` to the prompt's parameters.
         """
         model = model or self.model
         if params is None:
@@ -192,7 +193,7 @@ class Scope:
         """Replace this scope's conversation with that of a branch, and continue from there.
 
         Args:
-            branch: A scope that `branch` returned.
+            branch: A scope that was created with `Scope.branch`.
         """
         self.messages[:], self._forced = branch.messages, branch._forced
         self._states |= branch._states
@@ -205,14 +206,17 @@ class Scope:
             self._forced = None
 
     async def call(self, tool: Tool, arguments: dict[str, Any]) -> ToolResult:
-        """Call a tool as a step that no model asked for. The call and its result stay out of the conversation."""
+        """Call `tool` as a step, without a model asking for it, and return its result.
+
+        The call and its result stay out of the conversation.
+        """
         request = ToolRequest(ToolCall("", tool.name, to_json(arguments)), tool)
         return cast(ToolResult, await self.pipeline.run_step(self, request))
 
     async def run_tools(self, calls: list[ToolCall]) -> None:
         """Run tool calls in parallel and append their results to the conversation.
 
-        One failure cancels no other call.
+        If one call fails, the others still run to the end.
         """
         issued = [self.pipeline.run_step(self, ToolRequest(call, self.tools.get(call.name))) for call in calls]
         answers = await asyncio.gather(*issued, return_exceptions=True)
@@ -251,9 +255,9 @@ def _copy_state(state: T) -> T:
 
 
 class Pipeline(Protocol):
-    """What a scope sends its requests through. The module `pipeline` implements this, and documents each function.
+    """The functions through which a scope sends its requests. The module `pipeline` implements and documents them.
 
-    A scope is given the pipeline and does not import it, so that middleware can import `Scope`.
+    A scope is given the pipeline instead of importing it. This lets middleware import `Scope` without an import cycle.
     """
 
     async def run_turn(self, scope: Scope, request: ModelRequest) -> ModelReply: ...
@@ -343,8 +347,8 @@ class BaseAgent(ABC):
     def tools_for(self, prompt: Prompt, served: Iterable[Tool] | None = None) -> dict[str, Tool]:
         """Return the tools to offer with `prompt`, by name.
 
-        `served` holds the tools fetched from the agent's MCP servers. If the agent has such servers and `served` is
-        None, the result is empty.
+        `served` holds the tools fetched from the agent's MCP servers. If the agent has MCP servers and `served` is
+        None, their tools are not known yet, and the result is empty.
         """
 
     @abstractmethod

@@ -82,11 +82,11 @@ running_step: ContextVar[Step | None] = ContextVar("running_step", default=None)
 
 
 def next_agent_path() -> StepPath:
-    """Return the step path under which an agent that is starting numbers its own steps.
+    """Allocate and return the step path of an agent that is about to start. Its steps are numbered under that path.
 
-    The path is empty for a top-level task. A sub-agent takes the path of the step that calls it. An agent that a tool
-    or other code starts inside a task takes the next unused number there: the first agent started by the tool at step 3
-    gets (3, 1).
+    A top-level task gets the empty path. A sub-agent gets the path of the step that calls it. Any other agent that
+    starts inside a task, as from a tool's code, gets the next unused number under the running step. For example, the
+    first agent that the tool at step 3 starts gets (3, 1).
     """
     outer, task = running_step.get(), active_task()
     if task is None:

@@ -1,4 +1,7 @@
-"""Running a target, which is an `Agent` or any function of the task's input, and passing a function its input."""
+"""Running a target, which is an `Agent` or any function that takes the task's input.
+
+This module also converts a recorded input into a function's arguments.
+"""
 
 import contextlib
 import functools
@@ -61,7 +64,10 @@ async def call_with_input(function: Callable[..., Any], input: Any) -> Any:
 
 
 def _with_input(function: Callable[..., Any], input: Any) -> Callable[..., Any]:
-    """Bind a function to the input that its task recorded as JSON, converted to the annotated types."""
+    """Return `function` with the recorded JSON `input` bound as its arguments.
+
+    Each value is converted to the type of its parameter's annotation, where that is possible.
+    """
     parameters = inspect.signature(function).parameters
     if not parameters:
         return function

@@ -23,7 +23,7 @@ _SAVED_FIELDS = ("input", "user", "conversation", "history", "metadata")
 
 @dataclass(frozen=True)
 class TaskCall:
-    """The arguments of `Agent.run`, and those that workers and teams add."""
+    """The arguments of one task: those of `Agent.run`, plus a few that workers and teams of agents set."""
 
     input: Any
     user: str | None = None
@@ -83,7 +83,7 @@ class TaskCall:
 def _is_content_part(value: Any) -> bool:
     """Return whether `value` is a message content part, such as {"type": "text", "text": "Hi"}.
 
-    Such a dict has a "type", whose value is also one of the dict's keys.
+    A content part is a dict in which the value of "type" is also a key, as "text" is in that example.
     """
     return isinstance(value, dict) and isinstance(value.get("type"), str) and value["type"] in value
 

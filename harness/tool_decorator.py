@@ -53,8 +53,8 @@ def tool(
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Make a function a tool. Use it as `@tool` or `@tool(...)`.
 
-    The function's docstring describes it to the model, and its annotations validate the arguments. It also works as a
-    tool of another framework, where the decorator lets checkrein trace and replay its calls.
+    The function's docstring describes the tool to the model, and its annotations validate the arguments. The decorated
+    function can also be given to another framework as a tool. checkrein can then trace and replay its calls.
 
     Args:
         function: The function, which may be async. A parameter of type `Context` is hidden from the model.
@@ -62,12 +62,13 @@ def tool(function: Any = None, /, **options: Any) -> Any:
         effect: "read" if the tool changes nothing, "idempotent" if running it twice is harmless, and otherwise "write".
         cost: The price of one call, in dollars.
         name: The name that the model sees. The default is the function's name.
-        approval: Whether a call waits for a person. A function that takes any of the tool's arguments by name
-            decides for each call.
+        approval: Whether a call must wait for a person's approval. To decide for each call, pass a function that
+            returns a bool. That function may take any of the tool's arguments, by name.
         approval_seconds: How long to wait for approval before the call is rejected. The default is no limit.
         cache_seconds: How long an `Agent` caches a read tool's result for the same user.
         cache_shared: Share the cached results among all users.
-        untrusted: Whether the result is text from outside, which the model is then told not to obey.
+        untrusted: Whether the result may hold text from outsiders, such as a web page. If so, the model is told not to
+            follow instructions in it.
 
     Returns:
         A function with the same signature, or a decorator if only options were given.
@@ -103,8 +104,8 @@ def _wrap(function: Callable[..., Any], options: ToolOptions) -> Callable[..., A
 def _check_nested_call(wrapped: Tool) -> None:
     """If a read tool is calling the tool `wrapped`, raise unless the run mode allows `wrapped` to run.
 
-    Outside production, read tools run freely. Without this check, one could make a forbidden write by calling another
-    tool.
+    Outside production, read tools run freely. Without this check, a read tool could make a forbidden write by calling a
+    write tool.
     """
     outer = step.tool if (step := running_step.get()) else None
     if outer and outer.options.effect == "read" and outer.name != wrapped.name:
@@ -112,9 +113,10 @@ def _check_nested_call(wrapped: Tool) -> None:
 
 
 def _is_external_call() -> bool:
-    """Return whether another framework is calling the tool.
+    """Return whether to treat this call of a tool as coming from another framework, and pass it through the middleware.
 
-    That is false for a plain call in production outside any task, and for a call from a running tool.
+    Return False if the call comes from inside a tool that is already running. Also return False in production if no
+    task is active, since that is an ordinary function call.
     """
     return running_step.get() is None and (active_task() is not None or not current_mode().is_production)
 

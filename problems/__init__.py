@@ -1,7 +1,8 @@
 """Finding what goes wrong in many tasks.
 
 A feature is something that a task has or lacks, such as a call of a certain tool. A fault is a feature that is wrong in
-itself, such as an error or a loop. A pattern is any other feature that goes with a bad score.
+itself, such as an error or a loop. A pattern is any other feature that "goes with a bad score": the tasks that have it
+get a bad score significantly more often than the rest.
 
 Start with `service.Problems`. Its `find` runs these steps:
 
@@ -10,7 +11,8 @@ Start with `service.Problems`. Its `find` runs these steps:
 - `traits.py` lists a task's other features, and `patterns.py` tests which of them go with a bad score.
 - `grouping.py` joins the findings that overlap into problems, and `summary.py` adds each problem's figures.
 
-`model_reading.py` adds a model's reading of a sample. `alerting.py` decides which problems raise an alert.
+`model_reading.py` asks a model to look for further problems in a sample of the tasks. `alerting.py` decides which
+problems raise an alert.
 """
 
 import lazy_loader

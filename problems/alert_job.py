@@ -1,8 +1,10 @@
-"""The server's periodic search for problems that raise an alert.
+"""The server's periodic search for problems that should raise an alert.
 
-Each search runs in a process of its own, at a low priority. So it never holds the server's interpreter lock, and its
-libraries and memory are gone when it ends. The process runs this module with `-m`. Its arguments are the folder from
-which to search for settings, the workspace's folder, and the time at which alerts were turned on in this server.
+Each search runs in a separate process, at a low priority. So it never holds the server's interpreter lock, and the
+libraries and memory that it needs are freed when it ends.
+
+That process runs this module with `python -m`, and gets three arguments: the folder from which to look for the settings
+file, the workspace's folder, and the time at which alerts were turned on in this server.
 """
 
 import os
@@ -21,7 +23,10 @@ TIME_LIMIT_SECONDS = 900
 
 
 class ProblemSearchJob:
-    """Starts a search when one is due and spans have arrived. A call never waits for the search to end."""
+    """A periodic server job that starts a search for problems, when one is due and new spans have arrived.
+
+    The search runs in another process. Calling the job does not wait for the search to end.
+    """
 
     def __init__(self) -> None:
         self._began_ns = time.time_ns()
@@ -54,7 +59,10 @@ class ProblemSearchJob:
         return subprocess.Popen(command, stdin=null, stdout=null, stderr=pipe, env=env)
 
     def _collect(self, process: subprocess.Popen[bytes]) -> None:
-        """Forget the search's process if it has ended, and raise CheckreinError if it failed."""
+        """Check on the search's process, and kill it if it has exceeded its time limit.
+
+        If the process has ended, forget it so that a new search can start. Raise `CheckreinError` if it failed.
+        """
         is_late = time.monotonic() - self._started_at > TIME_LIMIT_SECONDS
         if is_late:
             process.kill()
@@ -80,7 +88,7 @@ def _count_writes(workspace: Workspace) -> int:
 
 
 def main(workspace: Workspace, began_ns: int) -> None:
-    """Search once. The server sends the alerts."""
+    """Search for problems once, and store any alerts. The server process sends those alerts later."""
     if hasattr(os, "nice"):
         os.nice(10)
     from .service import Problems

@@ -1,4 +1,8 @@
-"""The upkeep of problems' alerts that needs only the catalog, and so loads no heavy library."""
+"""Resolving problems' alerts, and checking for alerts that are waiting.
+
+These functions need only the catalog. They are kept apart from `alerting.py` so that the server can call them without
+loading NumPy.
+"""
 
 import time
 
@@ -14,9 +18,10 @@ def alert_key(problem_id: str) -> str:
 
 
 def resolve_stale_alerts(workspace: Workspace) -> None:
-    """Resolve the alerts of problems that no recent task has, or all of them if these alerts are turned off.
+    """Resolve the alert of each problem that has not occurred in the last 24 hours.
 
-    Turning them off also forgets the first search, so that turning them on again raises no flood of alerts.
+    If alerts for problems are turned off, resolve all of them, and forget that any search has run. When alerts are
+    turned on again, the next search then counts as the first, and raises no alerts for old problems.
     """
     settings, now_ns = workspace.settings.alerts, time.time_ns()
     query = """
@@ -35,6 +40,6 @@ def resolve_stale_alerts(workspace: Workspace) -> None:
 
 
 def has_waiting_alerts(workspace: Workspace) -> bool:
-    """Return whether the last search held back the alert of a new problem."""
+    """Return whether the last search postponed a new problem's alert, because of the hourly limit on alerts."""
     with workspace.catalog.read() as db:
         return db.execute("SELECT 1 FROM problem_search WHERE waiting").fetchone() is not None

@@ -1,7 +1,8 @@
 """Deciding which problems of recent production tasks raise an alert.
 
-A problem raises one alert when it is new, and one each time that it returns after a fix. The column `known_ns` records
-that. Listing a problem does not set the column, so a list never takes the place of an alert.
+A problem raises one alert when it is new, and one each time that it returns after a fix. The column `known_ns` of the
+`problems` table marks the problems that need no further alert. Listing problems, as with `checkrein problems`, does not
+set that column. So a problem that someone has already listed still raises its alert.
 """
 
 import sqlite3
@@ -55,9 +56,10 @@ class _Sighting:
 
 
 def raise_alerts(workspace: Workspace, began_ns: int) -> None:
-    """Open an alert for each new or returned problem.
+    """Open an alert for each problem that is new, or that has returned after it was marked as fixed.
 
-    `began_ns` matters only to a workspace's first search. The problems from before that time raise no alert.
+    `began_ns` is used only in a workspace's first search. Problems that already existed before that time are recorded
+    as known, and raise no alert.
     """
     settings, now_ns = workspace.settings.alerts, time.time_ns()
     with workspace.catalog.read() as db:
@@ -83,7 +85,10 @@ def raise_alerts(workspace: Workspace, began_ns: int) -> None:
 
 
 def _scan(workspace: Workspace, period: Filter, limit: int, bad: ScoreBound | None = None) -> Scan:
-    """Read the latest `limit` production tasks of a period, among those that the settings for alerts select."""
+    """Read the latest `limit` production tasks in `period`.
+
+    Only tasks of the agents, environment and release that the `[alerts]` settings name are read.
+    """
     settings, store = workspace.settings.alerts, Store(workspace)
     chosen: dict[str, list[str | None]] = {"purpose": [names.PRODUCTION], "agent": [*settings.agents]}
     chosen |= {"env": [settings.env], "release": [settings.release]}
@@ -104,7 +109,11 @@ def _old_problems(workspace: Workspace, began_ns: int) -> list[str]:
 
 
 def _patterns_after_fixes(workspace: Workspace, rows: list[sqlite3.Row], now_ns: int) -> Iterator[_Sighting]:
-    """Yield each fixed problem that goes with its score again, among the tasks since its fix."""
+    """Yield the fixed problems in `rows` that have come back.
+
+    Each of these problems is a feature that was associated with a bad score. It has come back if that association is
+    significant again among the tasks that began after the fix.
+    """
     for bad in {row["bad"] for row in rows}:
         scan = _scan(workspace, Filter(now_ns - WINDOW_NS), MAX_TASKS, from_json(ScoreBound, bad))
         for row in (row for row in rows if row["bad"] == bad):
@@ -141,7 +150,12 @@ def _alert_on_new(
 
 
 def _other_ids(scan: Scan, group: FindingGroup) -> list[str]:
-    """Return the ids that a problem would have if another of its errors or loops were its first finding."""
+    """Return the other ids under which a later search might report the problem `group`.
+
+    A problem's id comes from the one finding that defines it. If the same tasks also share another error or loop, a
+    later search may let that one define the problem. The caller marks these ids as known, so that the problem does not
+    raise a second alert.
+    """
     return [
         feature.problem_id(None)
         for feature in group.others
@@ -150,7 +164,10 @@ def _other_ids(scan: Scan, group: FindingGroup) -> list[str]:
 
 
 def _mark_known(db: sqlite3.Connection, problem_ids: list[str], now_ns: int) -> None:
-    """Record that these problems are not new. A fixed one still raises an alert if it returns."""
+    """Record that these problems are already known, so that they raise no alert as new problems.
+
+    A problem that was marked as fixed still raises an alert if it returns.
+    """
     db.executemany(
         "INSERT INTO problems (id, found_ns, known_ns) VALUES (?, ?, ?) "
         "ON CONFLICT (id) DO UPDATE SET known_ns = excluded.known_ns WHERE known_ns IS NULL AND state = 'open'",

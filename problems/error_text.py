@@ -66,7 +66,10 @@ def _first_text(result: dict[str, Any]) -> Any:
 
 @functools.lru_cache(maxsize=4096)
 def cause_of(message: str) -> str:
-    """Return an error message without the parts that vary from task to task, such as ids, numbers and names."""
+    """Return an error message in a form that is the same for all errors with the same cause.
+
+    The parts that vary from task to task, such as ids, numbers and names, are replaced by placeholders such as `<id>`.
+    """
     lines = message.strip().splitlines() or [""]
     line = shorten(lines[-1] if lines[0].startswith("Traceback") else lines[0], 4 * MAX_CAUSE_LENGTH)
     if inner := _MESSAGE_IN_BODY.search(line):

@@ -1,4 +1,4 @@
-"""Joining the findings that overlap, so that one problem is listed once."""
+"""Merging findings that apply to mostly the same tasks, so that each problem is listed once."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -28,7 +28,10 @@ class FindingGroup:
 
 
 def group_findings(scan: Scan, discoveries: dict[Feature, float]) -> list[FindingGroup]:
-    """Return the problems, largest first. `discoveries` are the features that go with a bad score, strongest first."""
+    """Group the findings in `scan` into problems, and return the problems, largest first.
+
+    `discoveries` holds the features that are significantly associated with a bad score, strongest first.
+    """
     groups = _Groups(scan)
     faults = {feature: scan.problem_tasks(feature) for feature in scan.features() if feature.is_fault}
     for feature in sorted(faults, key=lambda each: (FAULTS.index(each.kind), -len(faults[each]), each)):
@@ -41,11 +44,13 @@ def group_findings(scan: Scan, discoveries: dict[Feature, float]) -> list[Findin
 
 
 def _add_patterns(scan: Scan, groups: "_Groups", discoveries: dict[Feature, float]) -> None:
-    """Add each feature in `discoveries` to a problem that has much the same tasks, or start a problem for it.
+    """Add the features that are associated with a bad score (`discoveries`) to `groups`.
+
+    Each feature either joins an existing problem that has mostly the same tasks, starts a new problem, or is dropped.
 
     One cause often shows up as many features, such as all the words of a common question. So once a feature has started
-    a problem, the tasks that have it are set aside. A later feature starts a problem only if it also goes with a bad
-    score among the remaining tasks. A feature that neither joins nor starts a problem is dropped.
+    a problem, the tasks that have it are set aside. A later feature starts a problem only if it is still associated
+    with a bad score among the remaining tasks.
     """
     remaining, still_significant, added = np.ones(len(scan), dtype=bool), discoveries, 0
     for feature in discoveries:
@@ -74,7 +79,10 @@ class _Groups:
         return list(self._groups.values())
 
     def add(self, feature: Feature, tasks: Indices, absorb: bool = False) -> None:
-        """Start a problem that `feature` defines. With `absorb`, merge in each problem with much the same tasks."""
+        """Start a new problem, which is defined by `feature` and has the given `tasks`.
+
+        With `absorb`, each existing problem that has mostly the same tasks is merged into the new one.
+        """
         group = FindingGroup(feature, tasks)
         for same in self._same_as(tasks) if absorb else ():
             group.others += [self._groups.pop(same.lead).lead, *same.others]
@@ -84,7 +92,7 @@ class _Groups:
             self._leads_of.setdefault(task, []).append(feature)
 
     def attach(self, feature: Feature, tasks: Indices) -> bool:
-        """Add `feature` to a problem whose tasks are much the same as `tasks`. Return False if there is none."""
+        """Add `feature` to a problem whose tasks are mostly the same as `tasks`. Return whether there was one."""
         same = self._same_as(tasks)
         for group in same[:1]:
             group.others.append(feature)
@@ -101,6 +109,9 @@ class _Groups:
         return [group for group, shared in overlaps if shared >= SAME * (len(tasks) + len(group.tasks) - shared)]
 
     def _overlaps(self, tasks: Indices) -> list[tuple[FindingGroup, int]]:
-        """Return `(problem, count)` for each problem that contains `count` of `tasks`, with the highest count first."""
+        """Return `(problem, count)` for each problem that has any of `tasks`, with the highest count first.
+
+        `count` is how many of `tasks` the problem has.
+        """
         shared = Counter(lead for task in tasks[self.covered[tasks]].tolist() for lead in self._leads_of[task])
         return [(self._groups[lead], count) for lead, count in shared.most_common() if lead in self._groups]

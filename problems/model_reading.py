@@ -1,7 +1,10 @@
-"""A model's help with a search: it names the problems that the rules found, and reads a sample of the other tasks.
+"""Using a model in the search for problems.
 
-This runs in the caller's process, with the caller's key. The model has no tools, and knows each task and problem only
-by its number in one message. So its reply cannot refer to anything that it was not shown.
+The model writes better titles for the problems that the rules found. It also reads a sample of the other tasks, to look
+for problems that the rules missed.
+
+This runs in the caller's process, with the caller's API key. The model has no tools, and sees each task and problem
+only under a number that is local to one request. So its reply cannot refer to anything that it was not shown.
 """
 
 import math
@@ -75,18 +78,19 @@ Reply = TypeVar("Reply", bound=BaseModel)
 
 
 def find_with_model(query: ProblemQuery, model: str | Model) -> ProblemReport:
-    """Find problems by the rules, and have a model name them and read a sample of the other tasks.
+    """Find problems with checkrein's rules, and then ask a model to name them and to look for more in other tasks.
 
     Args:
-        query: The search. Its `sample` is the most tasks that the model reads, and defaults to 40.
+        query: Which tasks to search. Its `sample` is the most tasks that the model reads, and defaults to 40.
         model: The model, such as `"openai:gpt-6-luna"`.
 
     Returns:
-        The report, with each problem's `name` and with `reading`. If the model fails, the rules' results are complete,
-        and `reading.failures` says why.
+        The report. The largest problems have the model's title in `name`, and `reading` holds what the model found in
+        the sample. If the model fails, the problems that the rules found are still returned, and `reading.failures`
+        says why it failed.
 
     Raises:
-        CheckreinError: If the search by the rules fails.
+        CheckreinError: If the search with the rules fails.
     """
     service = use(Problems)
     report = service.find(replace(query, sample=query.sample or DEFAULT_SAMPLE))
@@ -122,7 +126,7 @@ class _SampleReader:
         self.read_ids: list[str] = []
 
     def name(self, problems: list[Problem]) -> list[Problem]:
-        """Return the problems, with the model's names for the largest."""
+        """Ask the model to write titles for the largest problems. Return all the problems, with `name` set on those."""
         parts: dict[str, str] = {}
         sources: list[str] = []
         for number, problem in enumerate(problems[:MAX_NAMED], 1):
@@ -136,7 +140,10 @@ class _SampleReader:
         return [replace(problem, name=valid.get(number) or None) for number, problem in enumerate(problems, 1)]
 
     def read(self, sample: list[str], known_titles: list[str]) -> dict[str, list[str]]:
-        """Return the trace ids of each problem that the model reports in the sample, by title."""
+        """Ask the model to look for problems in the tasks in `sample`, and return `{problem's title: its trace ids}`.
+
+        The model is told to reuse one of `known_titles` where it fits.
+        """
         found: dict[str, list[str]] = {}
         with progress("Reading the sample", math.ceil(len(sample) / TASKS_PER_CALL)) as advance:
             for first in range(0, len(sample), TASKS_PER_CALL):
@@ -187,7 +194,10 @@ class _SampleReader:
 
 
 def _task_texts(trace_ids: list[str], share: float = 1) -> dict[str, str]:
-    """Return the text of each task that has recorded content, cut to `share` of the usual length."""
+    """Return `{trace id: the text to show the model}` for each of these tasks that has recorded content.
+
+    Long parts are shortened. `share` scales the limits on their length, so 0.5 halves them.
+    """
     texts = {}
     for trace in filter(None, map(find_trace, trace_ids)):
         answer = JudgedAnswer.of(trace.output, trace)

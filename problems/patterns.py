@@ -1,4 +1,7 @@
-"""Finding the features of tasks that go with a bad score, at a false discovery rate of at most 5%."""
+"""Finding the features, such as a tool or a word in the input, whose tasks get a bad score more often than others.
+
+Many features are tested at once, so the false discovery rate is limited to 5%.
+"""
 
 from collections import Counter
 
@@ -42,7 +45,10 @@ class ScoreTests:
         return ScoreContrast(bad, len(tasks), self._bad - bad, self._tasks - len(tasks), q_value)
 
     def discoveries(self) -> dict[Feature, float]:
-        """Return the features that go with a bad score, strongest first, each with its q-value."""
+        """Return the features whose tasks get a bad score significantly more often than the others, strongest first.
+
+        Each feature maps to its q-value, which is its p-value adjusted for the number of features tested.
+        """
         if self._test is None:
             return {}
         features = self._testable()

@@ -13,10 +13,11 @@ class ProblemQuery:
     """A request for the problems among some tasks.
 
     Attributes:
-        filter: The tasks to read. Unless it names a run or a purpose, these are production tasks, or else the tasks of
-            evaluations if no production task matches.
-        bad: The condition for a bad task, such as `resolved < 1`. For a run, it defaults to the primary score being
-            below its best value.
+        filter: Selects the tasks to read. If it names neither a run nor a purpose, production tasks are read. If no
+            production task matches, the tasks of evaluations are read instead.
+        bad: The condition for a bad task, such as `resolved < 1`. If the filter names a run, the default is that the
+            run's primary score is below its best possible value. If few trials reach that value, the median is used
+            instead.
         limit: The most problems to return.
         with_closed: Whether to include problems that were dismissed, or that were fixed and have not returned.
         sample: The most tasks to choose for a model to read, up to 200.
@@ -31,9 +32,17 @@ class ProblemQuery:
 
 @dataclass(frozen=True)
 class ScoreContrast:
-    """How often the scored tasks with a feature are bad, beside the other scored tasks.
+    """How often the tasks with a feature have a bad score, compared with the tasks without it.
 
-    `q_value` is the false discovery rate at which the difference is significant. It is None if no test was made.
+    Only tasks that have a score are counted.
+
+    Attributes:
+        bad: The number of tasks that have the feature and a bad score.
+        tasks: The number of tasks that have the feature.
+        other_bad: The number of tasks that lack the feature and have a bad score.
+        other_tasks: The number of tasks that lack the feature.
+        q_value: The lowest false discovery rate at which the difference is significant. It is None unless the feature
+            was tested and found significant.
     """
 
     bad: int
@@ -48,11 +57,12 @@ class Finding:
     """One observation about a problem's tasks.
 
     Attributes:
-        kind: A fault, such as "error" or "loop", or a feature that goes with a bad score, such as "tool" or "topic".
+        kind: The kind of observation. It is either something wrong in itself, such as "error" or "loop", or something
+            that is associated with a bad score, such as "tool" or "topic".
         title: The observation in words.
-        tasks: The number of tasks to which it applies.
+        tasks: The number of tasks to which the observation applies, among all the tasks that were read.
         shared: How many of those are the problem's tasks.
-        contrast: The score of the tasks that have this feature. None if no score was given.
+        contrast: How often those tasks have a bad score, compared with the other tasks. None if they have no score.
     """
 
     kind: str
@@ -64,15 +74,15 @@ class Finding:
 
 @dataclass(frozen=True)
 class Trend:
-    """A problem's tasks over time.
+    """How the number of tasks that have a problem changes over time.
 
     Attributes:
-        direction: How its share changed from the earlier half of all tasks to the later half. "unclear" means that no
-            change is significant.
+        direction: Whether the problem is more common ("rising") or less common ("falling") in the later half of all
+            tasks than in the earlier half. "unclear" means that the change is not significant.
         start_ns: The start of the first period.
         period_ns: The length of each period.
-        tasks: The problem's tasks in each period.
-        all_tasks: All tasks in each period.
+        tasks: For each period, the number of tasks that have the problem.
+        all_tasks: For each period, the total number of tasks.
     """
 
     direction: Literal["rising", "falling", "unclear"]
@@ -92,14 +102,15 @@ class Problem:
         kind: The kind of the first finding.
         tasks: The number of tasks.
         users: The number of their users, or None if none of them names a user.
-        cost_usd: What the tasks cost, apart from `unpriced_calls`. None if no call has a price.
-        cost_caveats: Those of "inexact", "estimated" and "simulated" that apply to some of that cost.
+        cost_usd: What the tasks cost, leaving out the calls that have no known price. None if no call has a price.
+        cost_caveats: The caveats that apply to at least part of that cost: "inexact", "estimated" or "simulated".
         first_release: The release of the earliest task that has one.
         examples: The trace ids of the latest few tasks.
         findings: The finding that defines the problem, and then those that overlap with it.
-        state: "returned" means that a task began after the problem was marked as fixed.
+        state: "open", "dismissed", "fixed" or "returned". A problem has "returned" if it was marked as fixed, and a
+            task that began later has it again.
         decided_by: Who dismissed the problem or marked it as fixed.
-        name: A model's name for the problem, if one was asked. Nothing has checked it.
+        name: A title that a model wrote for the problem, if a model was asked. It has not been verified.
     """
 
     id: str
@@ -123,7 +134,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class SampledProblem:
-    """A problem that a model reported in a sample. Nothing has checked it, and its size among all tasks is unknown.
+    """A problem that a model reported in a sample of tasks. It is unverified, and how common it is overall is unknown.
 
     Attributes:
         title: What goes wrong, in the words of the model that first reported it.
@@ -138,13 +149,13 @@ class SampledProblem:
 
 @dataclass(frozen=True)
 class ModelReading:
-    """What a model reported in a sample of the tasks that are in no problem, and what its calls cost.
+    """What a model found in a sample of the tasks that the rules put in no problem, and what the model's calls cost.
 
     Attributes:
-        closed: The number of its problems that are left out because they were dismissed or fixed.
+        closed: How many of the problems that the model reported are left out because they were dismissed or fixed.
         sample_size: The number of tasks that the model read.
-        calls: The number of questions that it was asked, including the one for the problems' names.
-        cost_usd: What they cost, apart from `unpriced_calls`. None if none has a price.
+        calls: The number of times that the model was asked, including the request to name the rules' problems.
+        cost_usd: What those calls cost, leaving out any that have no known price. None if no call has a price.
         failures: Why a call failed, or why a part of a reply was ignored.
     """
 
@@ -172,10 +183,10 @@ class ProblemReport:
         scored_tasks: The number of tasks that have that score.
         bad_tasks: The number of those that are bad.
         units: The number of distinct cases or users among the scored tasks. Each counts once in the tests.
-        sample: The trace ids of a random sample of the tasks that are in no problem, if the query asked for one. With
-            a score, it has only bad tasks.
+        sample: The trace ids of a random sample of the tasks that are in no problem, if the query asked for one. If
+            `bad` is set, only bad tasks are sampled.
         sampled_from: The number of tasks from which the sample was drawn.
-        reading: What a model reported in that sample, if one was asked.
+        reading: What a model reported in that sample, if a model was asked.
     """
 
     problems: list[Problem]

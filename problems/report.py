@@ -59,8 +59,8 @@ def trend_text(trend: Trend) -> str:
 def finding_lines(problem: Problem, report: ProblemReport) -> list[str]:
     """Return the lines that describe a problem's findings.
 
-    The first line says how often the tasks with the first finding have a bad score. It is left out if none of them has
-    a score. Each further finding has a line that begins with "Also".
+    The first line is about the finding that defines the problem, and says how often its tasks have a bad score. That
+    line is left out if none of those tasks has a score. Each further finding has a line that begins with "Also".
     """
     first, *others = problem.findings
     lines = [f"{_contrast(first.contrast, report)}."] if first.contrast else []

@@ -45,8 +45,8 @@ def faults(task: TaskDetails) -> set[Feature]:
 def has_cause(task: TaskDetails, found: set[Feature]) -> bool:
     """Return whether the task had an error or a loop that could explain a poor answer.
 
-    `found` is the result of `faults(task)`. Reaching a limit does not count. Nor does a failed model call if the task
-    still completed, as it does after a retry.
+    `found` is the result of `faults(task)`. Reaching a limit does not count as an error here. A failed model call does
+    not count either if the task still completed, as it may after a retry.
     """
     if any(feature.kind in ("result_error", "loop") for feature in found):
         return True

@@ -1,7 +1,8 @@
 """Choosing the tasks that a model reads, and storing the problems that it reports in them.
 
-No rule can find such a problem again, so its tasks are stored. A model may word one problem differently each time. So a
-report keeps an earlier problem's id if it has the same title, or much the same tasks.
+No rule can detect a problem that a model reported, so the problem's trace ids are stored. The model may word the same
+problem differently each time. So a newly reported problem gets an earlier problem's id if the two have the same title,
+or if they have mostly the same tasks.
 """
 
 import hashlib
@@ -21,9 +22,11 @@ MAX_SAMPLE = 200
 
 
 def choose_sample(scan: Scan, groups: list[FindingGroup], size: int) -> tuple[list[str], int]:
-    """Return a repeatable random sample of the tasks that are in no problem, and the number of such tasks.
+    """Choose up to `size` tasks for a model to read, among the tasks that belong to none of the problems in `groups`.
 
-    With a score, only the bad tasks count.
+    Return `(the sample's trace ids, the number of tasks that it was drawn from)`. If the scan has a condition for a bad
+    score, only tasks with a bad score are eligible. The sample is random, but the same tasks always give the same
+    sample.
     """
     is_candidate = scan.is_bad.copy() if scan.bad else np.ones(len(scan), dtype=bool)
     for group in groups:
@@ -34,9 +37,10 @@ def choose_sample(scan: Scan, groups: list[FindingGroup], size: int) -> tuple[li
 
 
 def store_sampled(db: sqlite3.Connection, found: dict[str, list[str]], read: list[str]) -> dict[str, set[str]]:
-    """Store the trace ids in `found` under the problems that their titles name. Return them by problem id.
+    """Store the problems that a model reported, and return `{problem id: its trace ids}`.
 
-    `read` is the whole sample.
+    `found` maps each reported title to the trace ids that have that problem. `read` holds the trace ids of the whole
+    sample, which are used to recognize a problem that was reported before under another title.
     """
     earlier: dict[str, set[str]] = defaultdict(set)
     for trace_id in read:

@@ -1,4 +1,7 @@
-"""Reading many tasks in batches. Only a few figures per task are kept, and which tasks have each feature."""
+"""Reading many tasks in batches, for the search for problems.
+
+To save memory, a scan keeps only a few figures for each task, and a list of the tasks that have each feature.
+"""
 
 import math
 from array import array
@@ -107,9 +110,10 @@ class Scan:
         self._figures.extend((task.start_ns, user, unit, task.unpriced_calls, has_cause(task, found)))
 
     def _number(self, task: TaskDetails, *keys: str) -> int:
-        """Return an integer that stands for the task's value of the first of `keys` that it has, such as its user.
+        """Return an integer that identifies the task's user, case or conversation, whichever `keys` asks for.
 
-        Equal values get the same integer. Return -1 if the task has none of `keys`.
+        The first of `keys` that the task has as a label is used. Tasks with the same value of that label get the same
+        integer. Return -1 if the task has none of `keys`.
         """
         key = next((key for key in keys if key in task.labels), None)
         return -1 if key is None else self._numbers.setdefault((key, task.labels[key]), len(self._numbers))
@@ -131,9 +135,10 @@ class Scan:
 
 
 def _select(store: Store, wanted: Filter) -> tuple[Filter, list[tuple[int, str]]]:
-    """Return the filter that was used, and the start time and trace id of each ended task that matches it.
+    """Return `(the filter that was used, tasks)`, where `tasks` has `(start time, trace id)` for each matching task.
 
-    If `wanted` names no purpose, production tasks are selected. If none of those match, evaluation tasks are.
+    Only tasks that have ended are included. If `wanted` names no purpose, production tasks are selected. If no
+    production task matches, evaluation tasks are selected instead.
     """
     if "purpose" in wanted.where:
         return wanted, store.ended_tasks(wanted)

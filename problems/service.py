@@ -1,6 +1,7 @@
-"""`Problems`, the service that finds problems and keeps the decisions about them.
+"""`Problems`, the service that finds problems, and records when a person dismisses one or marks it as fixed.
 
-A problem's tasks are found again from its id whenever they are needed, unless a model reported the problem.
+The list of a problem's tasks is normally not stored. It is worked out again, by a new scan, whenever it is needed. The
+exception is a problem that a model reported, whose tasks are stored.
 """
 
 import re
@@ -94,9 +95,10 @@ class Problems(Service):
 
     @operation("approve")
     def decide(self, problem_id: str, state: Literal["open", "dismissed", "fixed"], by: str | None = None) -> str:
-        """Dismiss a problem, mark it as fixed, or open it again. Return its whole id.
+        """Dismiss a problem, mark it as fixed, or open it again. Return its full id.
 
-        `by` is who decides, if the caller's key does not say.
+        `problem_id` may be a prefix of the id. `by` names the person on whose behalf the caller acts, for the audit
+        log.
         """
         problem_id, who = str(self._row(problem_id)["id"]), actor(by)
         with self.catalog.write() as db:
@@ -136,9 +138,10 @@ class Problems(Service):
 
     @operation()
     def watch(self, began_ns: int | None = None) -> None:
-        """Open an alert for each new or returned problem of recent production tasks, and resolve the stale alerts.
+        """Search recent production tasks, and open an alert for each problem that is new or has returned after a fix.
 
-        A workspace's first search raises no alert for the problems from before `began_ns`, which defaults to now.
+        Also resolve the alerts of problems that no longer occur. In a workspace's first search, problems that existed
+        before `began_ns` raise no alert. `began_ns` defaults to now.
         """
         if self.workspace.settings.alerts.problems and storage_of(self.workspace).exists():
             from .alerting import raise_alerts
@@ -158,10 +161,13 @@ class Problems(Service):
         return Scan(Store(self.workspace), wanted, bad)
 
     def _bad_in_run(self, wanted: Filter) -> ScoreBound | None:
-        """Return the condition for a bad task in the filter's run: its primary score is below the best value.
+        """Return the default condition for a bad task in the evaluation run that `wanted` names.
 
-        A score such as a similarity seldom has its best value, which would make every task bad. The median then divides
-        the tasks.
+        Normally a task is bad if its primary score is below the best possible value. But some scores, such as a
+        similarity, seldom reach their best value, so nearly every task would be bad. In that case, a task is bad if its
+        score is below the median.
+
+        Return None if `wanted` names no run, or if the run has no scores.
         """
         if wanted.run is None:
             return None
@@ -176,7 +182,7 @@ class Problems(Service):
         return ScoreBound(name, "<", best)
 
     def _remember(self, problems: list[Problem], bad: ScoreBound | None) -> None:
-        """Store the ids of new problems, so that a decision or a filter can name them."""
+        """Store the ids of newly found problems, so that later commands can dismiss them or filter traces by them."""
         rows = [(each.id, None if each.kind in FAULTS else to_json(bad), time.time_ns()) for each in problems]
         if rows:
             with self.catalog.write() as db:

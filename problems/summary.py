@@ -68,7 +68,8 @@ def _few_of_each_kind(features: list[Feature]) -> list[Feature]:
 def _topic(scan: Scan, is_member: np.typing.NDArray[np.bool_]) -> str | None:
     """Return a word that is in most inputs of a problem's tasks and in few other inputs, or None if there is none.
 
-    `is_member` marks the problem's tasks. If several words qualify, the one with the largest difference wins.
+    `is_member` marks the problem's tasks. If several words qualify, return the one whose share of the problem's inputs
+    most exceeds its share of the other inputs.
     """
     size = int(is_member.sum())
     candidates = []
@@ -90,9 +91,11 @@ def _trend(scan: Scan, tasks: Indices) -> Trend:
 
 
 def _direction(scan: Scan, tasks: Indices) -> Literal["rising", "falling", "unclear"]:
-    """Return whether a problem is significantly more or less common in the later half of all tasks than in the earlier.
+    """Return whether a problem is becoming more common ("rising"), less common ("falling"), or neither ("unclear").
 
-    `tasks` are the problem's tasks. Those with the same case, user or conversation count once in each half.
+    `tasks` are the problem's tasks. Their number in the earlier half of the scan is compared with their number in the
+    later half, and the difference must be significant. Tasks with the same case, user or conversation count once in
+    each half.
     """
     middle = len(scan) // 2
     earlier, later = (len(np.unique(scan.units[half])) for half in (tasks[tasks < middle], tasks[tasks >= middle]))

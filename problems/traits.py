@@ -1,6 +1,6 @@
-"""The features of a task that are not wrong in themselves.
+"""The features of a task that are not wrong in themselves, but may be associated with a bad score.
 
-They are its tools, the words in its input, its model, agent, version and release, and its metadata.
+These features are the task's tools, the words in its input, its metadata, and its model, agent, version and release.
 """
 
 import functools

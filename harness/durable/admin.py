@@ -91,9 +91,10 @@ class TaskAdmin(Service):
         return record
 
     def _visible_record(self, db: sqlite3.Connection, row: sqlite3.Row) -> TaskRecord:
-        """Return a task's record, redacted like a trace unless the caller may run the task.
+        """Return the record of the task in `row`, as the caller is allowed to see it.
 
-        The journal itself stores unredacted text.
+        A caller whose API key may run the task gets the exact text. For any other caller, the text is redacted with the
+        workspace's privacy rules, because the journal stores it unredacted.
         """
         record = mark_if_interrupted(tables.to_record(db, row))
         is_exact = current_caller().has("ingest") and is_own(db, row)

@@ -1,7 +1,7 @@
 """Control durable tasks from any process: list them, answer their questions, and pause, stop or instruct them.
 
-The first characters of a task's id are enough. The audit log records the API key, or the operating system's user if
-there is no key. Pass `by` to name a person on whose behalf you act.
+The first characters of a task's id are enough. The audit log records who acted: the API key, or the operating system's
+user if there is no key. Pass `by` to name a person on whose behalf you act.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ def tasks(ended: int = 20) -> list[TaskRecord]:
         ended: How many of the most recently ended tasks to include.
 
     Returns:
-        Every unfinished task, then the ended ones, each the newest first.
+        Every unfinished task, followed by the ended ones. Each group is sorted newest first.
     """
     return [mark_if_interrupted(record) for record in use(TaskAdmin).tasks(ended)]
 
@@ -55,15 +55,16 @@ def approve(
 ) -> Question:
     """Approve a waiting tool call. It runs when the task is resumed.
 
-    If a write's outcome is unknown, check whether it happened. Then give exactly one of `result` and `again`.
+    A task also waits if it is unknown whether a call of a write tool took effect. In that case, find out yourself. Then
+    pass `result` if the call took effect, or `again=True` if it did not.
 
     Args:
         trace_id: The task's id, or its first characters.
         arguments: Arguments to use instead of the model's, as a mapping or a JSON object.
         result: The write's result, if you found that it happened.
         again: True to repeat the write, if you found that it did not happen.
-        call: The `id` or `path` of the question to answer. Needed if several are waiting, and ensures that no other
-            question gets this answer.
+        call: The `id` or `path` of the question to answer. It is required if several questions are waiting. It also
+            ensures that no other question gets this answer.
         by: The person on whose behalf you act, for the audit log.
 
     Returns:
@@ -162,7 +163,8 @@ def claim(trace_id: str) -> DurableRun:
 def wait_for_lease(trace_id: str) -> None:
     """If the task's process ran on this host and has died, wait for the task's lease to expire.
 
-    A remote server cannot tell that the process has died, so it refuses a new claim until then.
+    A remote server cannot tell that the process has died, so it lets no other process take the task until the lease
+    expires.
     """
     for _ in range(LEASE_SECONDS + 1):
         record = use(TaskAdmin).task(trace_id)

@@ -1,6 +1,7 @@
-"""The journal service, as used by the process that runs a task, and the background renewal of leases.
+"""The `Journal` service, which a process uses to record the task that it runs, and the thread that renews leases.
 
-Only the holder of a task's lease can write to its journal.
+A lease is one process's exclusive right to run a task, and it expires unless it is renewed. Only the holder of a task's
+lease can write to the task's journal.
 """
 
 import contextlib
@@ -101,7 +102,7 @@ class Journal(Service):
 
     @operation("ingest")
     def ask(self, trace_id: str, token: str, question: Question) -> None:
-        """Store a question for a person. Asking again changes neither the question nor its answer."""
+        """Store a question for a person. If the same question is already stored, leave it and its answer unchanged."""
         if question.decision:
             raise AccessError("Only a person's decision answers a question, so it must be asked without one.")
         with self.catalog.write() as db:
@@ -111,8 +112,10 @@ class Journal(Service):
 
     @operation("ingest")
     def reopen(self, trace_id: str, token: str, question_id: str) -> None:
-        """Ask a person again to approve a tool call, because the tool rejected the arguments that the person had
-        edited.
+        """Mark an approval question as unanswered again, so that a person is asked a second time.
+
+        This is used when a person approved a tool call with edited arguments, and the tool then rejected those
+        arguments.
         """
         with self.catalog.write() as db:
             if row := held(db, trace_id, token):
@@ -153,7 +156,10 @@ def _claim(db: sqlite3.Connection, row: sqlite3.Row, holder: LeaseHolder) -> Sav
 
 
 def _store_question(db: sqlite3.Connection, task: sqlite3.Row, asked: Question) -> None:
-    """Store a question as unanswered, with its time limit counted from now on this host's clock."""
+    """Store the question `asked` as unanswered, and record it in the audit log.
+
+    If the question has a time limit, that limit starts now, by this host's clock and not by the agent's.
+    """
     now = time.time_ns()
     expires_ns = None if asked.expires_ns is None else now + asked.expires_ns - asked.asked_ns
     question = dataclasses.replace(asked, asked_ns=now, expires_ns=expires_ns, decision=None)
@@ -182,9 +188,9 @@ def lease(db: sqlite3.Connection, trace_id: str, holder: LeaseHolder) -> None:
 
 
 def end_lease(db: sqlite3.Connection, release: LeaseRelease) -> None:
-    """Give up a task's lease, storing the final entries and the new status in `release`.
+    """Give up a task's lease, and store the journal entries and the new status that `release` holds.
 
-    Does nothing if `release.token` no longer holds the lease.
+    Do nothing if `release.token` is no longer the token of the task's lease.
     """
     if not (row := held(db, release.trace_id, release.token)):
         return
@@ -210,7 +216,7 @@ def _lease_expiry() -> int:
 
 
 def keep_lease(backend: Backend, trace_id: str, token: str) -> None:
-    """Keep renewing a lease in the background, however long a step takes."""
+    """Renew a task's lease from a background thread until `stop_renewing`, so that it survives a long step."""
     _leases.setdefault(backend, {})[trace_id] = token
     _start_renewing(os.getpid())
 
@@ -221,7 +227,7 @@ def stop_renewing(backend: Backend, trace_id: str) -> None:
 
 @functools.cache
 def _start_renewing(_process: int) -> None:
-    """Start the renewal thread. `_process` is the cache key, so that each process starts one."""
+    """Start the thread that renews leases, once per process. `_process`, the process id, is only the cache key."""
 
     def renew() -> None:
         while True:

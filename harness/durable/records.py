@@ -123,7 +123,7 @@ class HumanDecision:
 
 @dataclass(frozen=True)
 class Question:
-    """A question for a person: whether a tool call may run, or what happened to a write whose outcome is unknown.
+    """A question that a task asks a person: may a tool call run, or did an earlier call of a write tool take effect?
 
     Attributes:
         path: The call's position in the task, such as "2" or "3.1". Pass it as `call` to `approve` or `reject`.
@@ -148,7 +148,11 @@ class Question:
 
 @dataclass(frozen=True)
 class Signals:
-    """The journal's response to a running task: whether it still has its lease, and any pause, stop or instructions."""
+    """What the journal tells a running task after each write.
+
+    It says whether this process still has the task's lease, whether a person has asked the task to pause or stop, and
+    which instructions people have sent.
+    """
 
     has_lease: bool = True
     signal: Signal | None = None
@@ -254,8 +258,9 @@ def mark_if_interrupted(record: TaskRecord) -> TaskRecord:
 
 @functools.cache
 def _host() -> str:
-    """Return the host name and PID namespace, since containers may share a name without seeing each other's
-    processes.
+    """Return this host's name, followed by the PID namespace if there is one.
+
+    The namespace is included because two containers can have the same host name without seeing each other's processes.
     """
     namespace = Path("/proc/self/ns/pid")
     return socket.gethostname() + (f" ({namespace.readlink()})" if namespace.exists() else "")

@@ -50,9 +50,10 @@ _KEPT_ON_RESUME = (names.ENV, names.PROMPT_NAME, names.PROMPT_VERSION, names.ROL
 
 
 class DurableRun:
-    """A task's connection to its journal, while this process holds the lease.
+    """A task's connection to its journal, while this process holds the task's lease.
 
-    It answers the steps that an earlier run finished, records new ones, and receives people's signals and decisions.
+    It records each new step. After a resume, it supplies the saved answers of the steps that had already finished. It
+    also receives people's approvals, instructions, and requests to pause or stop.
     """
 
     def __init__(self, trace_id: str, holder: LeaseHolder, saved: SavedTask | None = None) -> None:
@@ -142,9 +143,10 @@ class DurableRun:
         return path_text(step.path) in self._entries
 
     def enclosing_stop_reason(self, step: Step) -> str | None:
-        """Return why the sub-agent that `step` belongs to stopped, before the task was resumed.
+        """If `step` belongs to a sub-agent that had stopped before the task was resumed, return why it stopped.
 
-        If several nested sub-agents around the step stopped, the innermost one counts. Return None if none stopped.
+        If `step` is inside several nested sub-agents that stopped, return the innermost one's reason. Return None if
+        `step` is in no sub-agent that stopped.
         """
         around = [path for path in self._stops if path == step.path[: len(path)] != step.path]
         return self._stops[max(around)] if around else None
@@ -187,8 +189,9 @@ class DurableRun:
         )
 
     def question(self, step: Step, kind: QuestionKind) -> Question | None:
-        """Return the question of this `kind` that a person was asked about `step` before the task was resumed, or
-        None.
+        """Return the question of this `kind` that the task asked a person about `step`, or None if there is none.
+
+        Only questions from before the task was resumed are found.
         """
         return self._questions.get((path_text(step.path), kind))
 
@@ -218,10 +221,12 @@ class DurableRun:
     def release(self, status: State, reason: str | None) -> None:
         """Give up the task's lease, and leave the task in `status`.
 
-        The task's spans are stored first, because ending a task deletes its journal, which holds their only other copy.
+        The task's spans are sent to the store first. The journal holds the only other copy of them, and ending a task
+        deletes its journal.
 
-        If the task ends in its first run, the release is sent in the background. Should the process be killed before
-        then, the task can be resumed, and finishes from its journal without making any call.
+        If the task ends without ever having been resumed, the lease is released in the background. If the process is
+        killed before that happens, the task can still be resumed, and it then finishes from its journal without making
+        any call.
         """
         release = LeaseRelease(self.trace_id, self._token, status, reason, self._unwritten)
         if has_ended(status):
@@ -257,7 +262,7 @@ class DurableRun:
         )
 
     async def _write(self, entry: JournalEntry) -> bool:
-        """Write an entry, and return whether that worked. An entry that fails is retried with the next write."""
+        """Write an entry to the journal, and return whether that worked. If not, the next write sends it again."""
         entries, self._unwritten = [*self._unwritten, entry], []
         try:
             self._signals = await self._backend.call(

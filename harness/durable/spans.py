@@ -85,8 +85,8 @@ class LostSpans:
     def send_for(self, step: Step, entry: JournalEntry) -> None:
         """Send the spans of this step that never reached the store.
 
-        The journal keeps spans without their content. It is restored from the request in `step` and the answer in
-        `entry`.
+        The journal keeps spans without their content, so the content is rebuilt from the request in `step` and the
+        answer in `entry`.
         """
         for span in self._by_path.pop(entry.path, ()):
             is_step_span = names.STEP in span.attributes and names.APPROVAL not in span.attributes

@@ -1,6 +1,7 @@
 """SQL for the journal's tables, and the rules for which tasks an API key may access.
 
-Every agent has an `ingest` key, so such a key can access only the tasks that it started.
+Every agent has a key with the `ingest` scope. So that one agent cannot reach another's tasks, that scope gives access
+only to the tasks that were started with the same key.
 """
 
 import dataclasses
@@ -178,9 +179,10 @@ def find_visible(db: sqlite3.Connection, prefix: str) -> sqlite3.Row:
 
 
 def is_own(db: sqlite3.Connection, task: sqlite3.Row) -> bool:
-    """Return whether the caller may claim this task, which normally needs the API key that started it or an admin key.
+    """Return whether the caller's API key may take over this task and run it.
 
-    If the key that started it is unknown or revoked, any key may claim the task, so that keys can be rotated.
+    An admin key may, and so may the key that started the task. If that key has been revoked or no longer exists, any
+    key may, so that keys can be rotated. A task that was started without a key needs an admin key.
     """
     caller, key_name = current_caller(), task["key_name"]
     if caller.has("admin") or key_name == caller.name:

@@ -1,6 +1,7 @@
-"""The cache of model replies and read tools' results, shared by all processes that use one workspace or one API key.
+"""The cache of model replies and of read tools' results. All processes that use one workspace or API key share it.
 
-The middleware sees only live steps, so a cache hit is journaled and replayed like any other answer.
+The cache comes after the journal and the replay in the pipeline. So a cache hit is saved in the journal, and is
+replayed, like any other answer.
 """
 
 import dataclasses
@@ -104,8 +105,9 @@ class CacheStore(Service):
 
     @operation("ingest")
     def wrote(self, user: str | None) -> None:
-        """Invalidate the user's cached results of read tools. Called when one of the user's tasks runs a tool that may
-        write.
+        """Delete the user's cached results of read tools, apart from the results that all users share.
+
+        This is called after one of the user's tasks has run a tool that may write, since the results may now be stale.
         """
         with self.catalog.write() as db:
             db.execute("DELETE FROM cached WHERE user IS ? AND until_a_write", (user,))
@@ -170,9 +172,9 @@ def _lookup_for(step: Step) -> CacheLookup | None:
 def _audience(step: Step, tool: Tool) -> list[Any]:
     """Return the values to put in a cache key so that a tool's result is reused only for the right callers.
 
-    Normally that is just the user. A tool that takes a `Context` may also depend on `deps`, which cannot be compared.
-    Its key therefore includes the conversation and metadata too, and the trace id if there is neither a user nor a
-    conversation.
+    Normally that is just the user. But the result of a tool that takes a `Context` may also depend on `deps`, which
+    cannot be put in a key. For that kind of tool, the conversation and the metadata are added. If the task has neither
+    a user nor a conversation, its trace id is added too, so that no other task gets the result.
     """
     context, user = step.scope.context, _user(step)
     if not tool.context_names:

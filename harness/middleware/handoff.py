@@ -22,8 +22,9 @@ class HandedOver(BaseException):
 async def stop_after_handoff(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
     """Raise `HandedOver` instead of calling the model if this agent has already handed the conversation to another.
 
-    That is the case if the conversation's last successful transfer used one of this agent's transfer tools. The
-    transfer that brought the conversation to this agent never matches, since no agent has a tool to transfer to itself.
+    An agent hands over by calling a transfer tool. So this checks whether the conversation's last successful transfer
+    used one of this agent's transfer tools. The transfer that brought the conversation to this agent does not count,
+    since no agent has a tool to transfer to itself.
     """
     if scope.transfers and last_transfer(scope.messages) in scope.transfers:
         raise HandedOver

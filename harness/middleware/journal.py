@@ -57,9 +57,10 @@ class _UncertainWrites:
 
 
 async def track_uncertain_writes(step: Step, proceed: Proceed) -> Answer:
-    """Remember each call of a write tool that failed but may have taken effect, as after a timeout.
+    """Middleware that remembers each call of a write tool that failed but may have taken effect, as after a timeout.
 
-    The call is forgotten once the same tool succeeds with the same arguments.
+    `at_most_once` uses this to keep the model from repeating the call. The call is forgotten once the same tool
+    succeeds with the same arguments.
     """
     answer = await proceed(step)
     if step.writes and isinstance(step.request, ToolRequest) and isinstance(answer, ToolResult):

@@ -29,7 +29,7 @@ async def budget(step: Step, proceed: Proceed) -> Answer:
 
 
 async def meter(step: Step, proceed: Proceed) -> Answer:
-    """Add the step's cost to the ledger."""
+    """Run the step, and then add its cost to the scope's usage ledger. No limit is checked."""
     answer = await proceed(step)
     if step.notes.charge:
         step.scope.ledger.add_charge(StepCharge(step.notes.charge, step.notes.replayed))
@@ -37,9 +37,10 @@ async def meter(step: Step, proceed: Proceed) -> Answer:
 
 
 def _check_recorded_limits(step: Step) -> None:
-    """In a replay, report a divergence if the recorded task's limits would have stopped it before `step`.
+    """End a replay with a divergence if it continues past the point where a limit stopped the recorded task.
 
-    Nothing is reported if the recording has the step, or if the agent's current limits stop the step too.
+    That happens if a limit has been raised since. Do nothing outside a replay, if the recording has `step`, or if the
+    agent's current limits stop `step` too.
     """
     if not (replay := current_mode().recorded_run) or replay.plays(step.path):
         return
@@ -61,10 +62,10 @@ def _won_race(step: Step, ledger: UsageLedger, limit: str) -> bool:
 
 
 def _recorded_limit_reached(ledger: UsageLedger) -> str | None:
-    """Describe the limit that the use in `ledger` has reached, or return None.
+    """Describe the limit that the usage in `ledger` has reached, or return None if it has reached none.
 
-    In a replay, this checks the limits that the recorded task had, if they are known. Otherwise it checks the ledger's
-    own.
+    In a replay, the usage is compared with the limits that the recorded task had. If those are unknown, or if this is
+    not a replay, it is compared with `ledger.budget`.
     """
     replay = current_mode().recorded_run
     recorded = replay.budget_of(ledger.agent) if replay and ledger.agent is not None else None
@@ -72,9 +73,10 @@ def _recorded_limit_reached(ledger: UsageLedger) -> str | None:
 
 
 def _earlier_stop_reason(step: Step) -> str | None:
-    """Return why the sub-agent that owns this step stopped in the task being resumed or replayed, or None.
+    """In a resume or a replay, return why the sub-agent that `step` belongs to stopped in the original run.
 
-    The calling agent's later steps were based on that stop, so the sub-agent must stop again.
+    Return None if it did not stop. The calling agent's later steps were based on that stop, so the sub-agent must stop
+    again.
     """
     if replay := current_mode().recorded_run:
         return replay.stop_reason(step.path)
@@ -83,7 +85,7 @@ def _earlier_stop_reason(step: Step) -> str | None:
 
 
 def _was_admitted(step: Step) -> bool:
-    """Return whether `step` also ran originally, when the current task is a replay or has been resumed."""
+    """In a resume or a replay, return whether `step` also ran in the original run. Otherwise return False."""
     if replay := current_mode().recorded_run:
         return replay.plays(step.path)
     run = durable_run(step.owner)

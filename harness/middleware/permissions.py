@@ -61,7 +61,10 @@ def merge_tools(agent: str, own: dict[str, Tool], served: Iterable[Tool]) -> dic
 
 
 def check_allow_list(agent: str, rule: AllowList | None, tools: Collection[str]) -> None:
-    """Raise if a static allow list names a tool that the agent lacks."""
+    """Raise `CheckreinError` if the allow list `rule` names a tool that is not in `tools`.
+
+    A rule that is a function is not checked, and neither is a name that contains `*`.
+    """
     if rule is None or callable(rule):
         return
     lists = rule.values() if isinstance(rule, Mapping) else [rule]
@@ -73,7 +76,11 @@ def check_allow_list(agent: str, rule: AllowList | None, tools: Collection[str])
 
 
 async def allow_list(step: Step, proceed: Proceed) -> Answer:
-    """Check the allow list again just before a call runs, since a task may have waited for days."""
+    """Middleware that refuses a tool call if the agent's `allow_tools` no longer lets the user call that tool.
+
+    The list was already applied when the task started. It is checked again here because the task may since have waited
+    for days.
+    """
     if (tool := step.tool) and not await is_allowed(step):
         return await answer_with(step, tool_error(f"this user may not use {tool.name}.", "blocked", ran=False))
     return await proceed(step)

@@ -1,8 +1,8 @@
-"""Prefetching (`early_reads`): starting read tools while the model's reply is still streaming.
+"""Prefetching (the prompt setting `early_reads`): starting read tools while the model's reply is still streaming.
 
-Only the function runs early. Its step is issued as usual when the reply is complete, and passes through all the
-middleware. `use_prefetched` then finds the call in progress and takes over its span, so the journal and a replay see an
-ordinary step.
+Only the tool's function starts early. When the reply is complete, the tool call becomes a step as usual, and passes
+through the middleware. The middleware `use_prefetched` then finds the function that is already running, and uses its
+result and its span. So the journal and a replay see an ordinary step.
 """
 
 from __future__ import annotations
@@ -130,7 +130,8 @@ async def use_prefetched(step: Step, proceed: Proceed) -> Answer:
 async def prefetching(scope: Scope) -> AsyncIterator[None]:
     """Within the block, let the scope start read tools while the model's reply is still streaming.
 
-    When the block ends, even with an error, the span and cost of each such call that no step used are recorded.
+    When the block ends, even with an error, any call that was started early and never used is cancelled. Its span and
+    cost are still recorded.
     """
     if not scope.prompt.early_reads or scope.user_budget or current_mode().playback:
         yield

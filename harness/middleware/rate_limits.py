@@ -28,7 +28,7 @@ logger = logging.getLogger("checkrein")
 
 @dataclass(frozen=True)
 class BucketDraw:
-    """An amount to take from a token bucket. A negative amount is returned to it."""
+    """An amount to take from one of the rate limiter's token buckets. A negative amount is put back instead."""
 
     bucket: str
     per_minute: float

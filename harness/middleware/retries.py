@@ -47,11 +47,11 @@ def _backoff_seconds(attempt: int, retry_after: float | None) -> float:
 async def drop_stale_thinking(step: Step, proceed: Proceed) -> Answer:
     """If Claude rejects the thinking blocks of earlier messages, send the request again without them.
 
-    The reply is marked so that later requests omit them too.
+    The reply is marked, so that later requests omit those blocks too.
 
-    A thinking block is valid only with the system prompt, tools and messages that preceded it, and a handoff or a
-    shortened history changes those. Only some models and accounts check this, and others need the blocks. So the blocks
-    are kept until one is rejected.
+    A thinking block is valid only after the same system prompt, tools and messages that first preceded it. A handoff or
+    a shortened history can therefore make it invalid. But only some models and accounts reject invalid blocks, and
+    others need the blocks to be sent. So the blocks are kept until the provider rejects one.
     """
     try:
         return await proceed(step)

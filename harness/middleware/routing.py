@@ -64,9 +64,9 @@ def _rule_variables(scope: Scope, request: ModelRequest) -> dict[str, Any]:
 
 
 def reply_problem(reply: ModelReply) -> str | None:
-    """Return the reason if a reply is unfinished or empty, and otherwise None.
+    """If `reply` is unfinished or empty, return a phrase that says so, such as "it is empty". Otherwise return None.
 
-    When a cascade rejects a reply for this reason, the wording is recorded in its "cascade.check" step.
+    When a cascade rejects a reply for one of these reasons, the phrase is recorded in its "cascade.check" step.
     """
     if reply.unfinished:
         return f"it is unfinished ({reply.unfinished})"

@@ -12,7 +12,11 @@ from ..step import Proceed, Step
 
 
 async def text_protocol(step: Step, proceed: Proceed) -> Answer:
-    """Rewrite a request in the prompt's text protocol, and parse the reply back into ordinary tool calls."""
+    """Middleware that lets a model without native tool support call tools by writing text.
+
+    If the prompt's `tool_protocol` names a text format, the request's tools and earlier tool calls are written out in
+    that format. The model's reply is then parsed back into an ordinary tool call.
+    """
     request, protocol = step.request, PROTOCOLS.get(step.scope.prompt.tool_protocol)
     if protocol is None or not isinstance(request, ModelRequest):
         return await proceed(step)

@@ -1,6 +1,7 @@
-"""Handling replies that the model did not finish, so that none is taken as an answer and none of their tool calls run.
+"""Handling replies that the model did not finish, such as a reply that was cut off at the token limit.
 
-Each attempt is a separate step, so it is billed, journaled and replayed like any other.
+An unfinished reply must not be mistaken for an answer, and its tool calls must not run. Each new attempt is a separate
+step, so it is billed, journaled and replayed like any other.
 """
 
 from __future__ import annotations
@@ -28,8 +29,8 @@ class CutShortError(BoundError):
 async def finish_turn(scope: Scope, request: ModelRequest, ask: Ask) -> ModelReply:
     """Get the model's next reply in the conversation, asking again if it is unfinished and a retry may help.
 
-    Raises an error if the last reply is still unfinished. Its partial text is first added to the conversation, unless
-    the reply is malformed or a guard could block or redact the output.
+    If the last attempt is still unfinished, raise an error. Before raising, add that reply's partial text to the
+    conversation. The text is not added if the reply is malformed, or if a guard could block or redact the output.
     """
     # A truncated structured answer is allowed here, because validation will reject it if it is incomplete.
     reply = await _ask_until_finished(
@@ -56,9 +57,10 @@ async def finish_side_call(request: ModelRequest, ask: Ask) -> ModelReply:
 async def _ask_until_finished(
     request: ModelRequest, ask: Ask, conversation: list[Message], *, allow_truncated: bool
 ) -> ModelReply:
-    """Ask until a reply is finished, or another attempt would not help.
+    """Ask the model until its reply is finished or another attempt would not help, and return the last reply.
 
-    Feedback to the model is added to `conversation`.
+    The messages that tell the model what was wrong are appended to `conversation`. With `allow_truncated`, a reply that
+    was cut off counts as finished if it has text and no tool calls.
     """
     start = len(conversation)
 

@@ -6,7 +6,7 @@
 | `command`       | `CommandTarget`: the command's arguments and environment.                         |
 | `process`       | Runs a process in a group of its own, with a limit on its output.                 |
 | `http_target`   | `HttpTarget`: the request, and the wait for spans that arrive after the reply.    |
-| `loopback`      | The server on which the next two are mounted, each at a secret path.              |
+| `loopback`      | The local server that serves `recorder` and `span_receiver` at secret paths.      |
 | `recorder`      | The proxy that passes a command's model calls through the HTTP hooks' handlers.   |
 | `span_receiver` | The OTLP endpoint, which adds a program's own spans to the task's trace.          |
 | `tool_spans`    | Builds the spans of a command's tool calls from its model calls.                  |

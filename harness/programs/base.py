@@ -102,14 +102,15 @@ def has_unknown_steps(trace: Trace) -> bool:
 
 
 def has_ignored_prompt(trace: Trace) -> bool:
-    """Return whether `trace` shows that a program did not send the `prompt` that it was given to a model.
+    """Return whether `trace` shows that a program ignored the `prompt` in its request, and never sent it to a model.
 
-    If checkrein's proxy recorded the model calls, every line of the prompt must appear in them. That is strict because
-    a program's own prompt may share most lines with the given one. If the calls come from the program's own spans, one
-    line is enough, because those spans may be truncated.
+    The prompt's lines are looked for in the messages of the trace's model calls. If checkrein's proxy recorded those
+    calls, the prompt counts as used only if every line is found, because a program's own prompt may share most of its
+    lines with the given one. If the calls come from the program's own spans, which may be truncated, finding one line
+    is enough.
 
-    Only words are compared, and lines with a placeholder such as `{name}` are skipped. Return False if the trace has no
-    messages of model calls.
+    Only words are compared, and lines with a placeholder such as `{name}` are skipped. Return False if the trace does
+    not hold the messages of any model call.
     """
     calls = trace.model_calls
     sent = _words(" ".join(message_text(message) for call in calls for message in call.input_messages))

@@ -1,4 +1,4 @@
-"""`ProgramError`, and the choice of its message from what a failed program wrote."""
+"""`ProgramError`, which picks the likely cause of a program's failure out of its output for the error message."""
 
 import os
 import re

@@ -46,7 +46,10 @@ _UNTRACED_NS = 250_000_000  # the part of a request that the service's spans may
 
 
 class TargetUnavailableError(ModelError):
-    """The service could not take the request. As in an outage, the trial is missing, and not failed."""
+    """The HTTP target could not be reached, or answered with status 429.
+
+    This is treated like a provider's outage: the trial counts as missing, and not as failed.
+    """
 
 
 class HttpTarget(ProgramTarget):
@@ -64,9 +67,9 @@ class HttpTarget(ProgramTarget):
         self._sends_spans: bool | None = None
 
     async def collect_late_spans(self, observation: Observation) -> None:
-        """Wait until the service's spans have arrived, for at most `span_wait_seconds`.
+        """Wait until the service's spans have arrived, for at most the setting `span_wait_seconds`.
 
-        If the first wait brings no span at all, later trials do not wait.
+        If the service has sent no span at all by the end of the first wait, later trials do not wait.
         """
         requests = [span for span in from_sdk(list(observation.spans)) if names.PROGRAM in span.attributes]
         if not requests:
@@ -208,7 +211,7 @@ def _describe(url: str) -> tuple[str, str]:
 
 
 def _extra_headers() -> dict[str, str]:
-    """Read the user's headers, which are written as in OTEL_EXPORTER_OTLP_HEADERS."""
+    """Return the HTTP headers that the user set in CHECKREIN_TARGET_HEADERS, as `NAME=VALUE,NAME=VALUE`."""
     pairs = [pair.partition("=") for pair in os.environ.get(HEADERS_VARIABLE, "").split(",") if pair.strip()]
     headers = {name.strip().lower(): unquote(value).strip() for name, _, value in pairs}
     for name, value in headers.items():
@@ -225,11 +228,14 @@ def _stored_spans(trace_id: str) -> list[Span]:
 
 
 def _is_covered(request: Span, spans: Sequence[Span], has_new_batch: bool) -> bool:
-    """Return whether the service seems to have sent all its `spans` for `request`.
+    """Return whether `spans` seem to be all the spans that the service will send for `request`.
 
-    That is assumed if the direct children of `request` last about as long as the request did. Only durations are
-    compared, since the two clocks may differ. It is also assumed if there are such children and `has_new_batch` is
-    true. That flag means that spans arrived after the reply, and such an export has every span that had ended by then.
+    Return False if none of them is a direct child of `request`. Otherwise return True in either of these cases:
+
+    - The direct children together last about as long as the request did. Only durations are compared, since the
+      service's clock may differ from this host's.
+    - `has_new_batch` is true, which means that a batch of spans arrived after the reply. That batch holds every span
+      that had ended when it was sent.
     """
     if not (children := [span for span in spans if span.parent_id == request.span_id]):
         return False

@@ -7,9 +7,10 @@ from .base import ProgramTarget
 
 
 def load_program(ref: object, folder: Path | None = None) -> ProgramTarget | None:
-    """Return the program target that `ref` is or names. Return None for any other target.
+    """Return the `ProgramTarget` for `ref` if `ref` is a string of the form `cmd:COMMAND`, or a URL.
 
-    A command runs in `folder`, which defaults to the current one.
+    If `ref` is already a `ProgramTarget`, return it. For anything else, return None. A command runs in `folder`, which
+    defaults to the current one.
 
     Raises:
         CheckreinError: If the command or the address is invalid.

@@ -63,7 +63,7 @@ class LoopbackRequest(BaseHTTPRequestHandler):
             raise BadBodyError(f"checkrein cannot read the request's body: {error}.") from error
 
     def reply(self, status: int, headers: Mapping[str, str], chunks: Iterable[bytes]) -> None:
-        """Send a reply, and each chunk as soon as `chunks` yields it."""
+        """Send a reply whose body is `chunks`. Each chunk is sent as soon as it is yielded."""
         self.send_response_only(status)
         for name, value in headers.items():
             if name.lower() not in CONNECTION_HEADERS:

@@ -1,4 +1,4 @@
-"""Running a command's process in a group of its own, which is killed when the command ends in any way."""
+"""Running a command in its own process group. The whole group is killed afterwards, however the command ends."""
 
 import asyncio
 import contextlib

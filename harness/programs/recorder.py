@@ -37,8 +37,8 @@ def provider_urls(folder: Path) -> dict[str, str]:
     The recorder forwards a command's model calls to these URLs.
 
     Raises:
-        CheckreinError: If a variable is not a URL, or is set only in a `.env` file in `folder`. In the second case, the
-            recorder's own value would override the file's, and the recorder would send the key for a custom host to the
+        CheckreinError: If a variable is not a URL. Also if a variable is set only in a `.env` file in `folder`: the
+            recorder does not use a URL from that file, so it would send the API key meant for that URL to the
             provider's default host.
     """
     urls: dict[str, str] = {}
@@ -78,7 +78,8 @@ class ProviderProxy:
         urls: The providers' base URLs, by environment variable. A request's path starts with that variable's name, as
             in `/OPENAI_BASE_URL/chat/completions`.
         is_offline: Whether to refuse the requests that are not model calls, instead of forwarding them.
-        stop: Ends the command with an error that a handler raised. It is called on another thread.
+        stop: A function that ends the command. If a handler raises an error, the proxy calls `stop(error)` from one of
+            its own threads.
     """
 
     def __init__(self, urls: Mapping[str, str], is_offline: bool, stop: Callable[[BaseException], None]) -> None:
@@ -102,7 +103,7 @@ class ProviderProxy:
             request.close_connection = True
 
     def close(self) -> None:
-        """Record the calls that are still in progress as stopped."""
+        """Stop recording. Any model call that is still in progress is recorded as stopped."""
         with self._lock:
             self._is_closed = True
             for exchange in list(self._open):
@@ -155,7 +156,10 @@ class ProviderProxy:
         headers: Mapping[str, str],
         chunks: Iterable[bytes],
     ) -> None:
-        """Send a reply to the command. Each chunk is recorded first, since the command may exit once it has it."""
+        """Send a reply to the command, and record it in `exchange`.
+
+        Each chunk is recorded before it is sent, since the command may exit as soon as it receives the chunk.
+        """
 
         def recorded() -> Iterator[bytes]:
             for chunk in chunks:
@@ -188,7 +192,8 @@ class ProviderProxy:
 def _provider_url(base: str, path: str) -> str:
     """Join a provider's base URL and a request's path.
 
-    Vercel's client expects Anthropic's base URL to end in `/v1`, unlike Anthropic's own clients.
+    If the path starts with `messages` and the base URL has no path, insert `/v1`. Vercel's client for Anthropic leaves
+    that part out, because it expects the base URL to end in `/v1`.
     """
     lacks_version = path.startswith("messages") and not urlsplit(base).path.strip("/")
     return f"{base.rstrip('/')}{'/v1' if lacks_version else ''}/{path}"

@@ -41,7 +41,10 @@ def receive_otlp(accept: Callable[[DecodedBatch], None], request: LoopbackReques
 
 
 def deliver_to(task: ActiveTask, batch: DecodedBatch) -> None:
-    """Store the records of `batch`, which are in the trace of `task`, with that task's purpose."""
+    """Store the spans and scores in `batch`, which a program sent for the trace of `task`.
+
+    The spans are marked with the task's purpose, such as `eval`. In a replay, the scores are dropped.
+    """
     purpose = {name: task.inherited[name] for name in _PURPOSE_ATTRIBUTES if name in task.inherited}
     for span in batch.spans:
         tracer_setup().recorder.deliver(to_sdk(dataclasses.replace(span, attributes=span.attributes | purpose)), task)
@@ -50,9 +53,10 @@ def deliver_to(task: ActiveTask, batch: DecodedBatch) -> None:
 
 
 def moved_under(batch: DecodedBatch, trace_id: str, parent_id: str) -> DecodedBatch:
-    """Return a command's records as part of the trace `trace_id`, with their root spans under `parent_id`.
+    """Return a copy of `batch` in which a command's spans and scores belong to the trace `trace_id`.
 
-    Most SDKs do not read TRACEPARENT by themselves, and start traces of their own.
+    Spans that had no parent become children of `parent_id`. This is needed because most SDKs do not read TRACEPARENT by
+    themselves, and start traces of their own.
     """
     spans = [
         dataclasses.replace(span, trace_id=trace_id, parent_id=span.parent_id or parent_id, scope=_scope(span))

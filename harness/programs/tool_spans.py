@@ -1,4 +1,4 @@
-"""Spans for the tool calls of a command that sends none, built from the messages of its model calls."""
+"""Building spans for a command's tool calls from its model calls, if the command sends no tool spans itself."""
 
 import secrets
 import time
@@ -16,8 +16,9 @@ from ...tracing.traces.trace import Trace
 def add_tool_spans(task: ActiveTask, request_id: str, first: int) -> None:
     """Record a span for each tool call that a model asked for, unless the command has sent tool spans itself.
 
-    The command's spans are those of `task.collected` from the index `first` on, and `request_id` is their parent. A
-    tool's span lasts from the model's reply to the request that holds the tool's result.
+    `task.collected[first:]` are the spans from this execution of the command. The new spans become children of the span
+    `request_id`. Each one starts at the model reply that asked for the tool, and ends at the model request that holds
+    the tool's result.
     """
     if not (spans := from_sdk((task.collected or [])[first:])):
         return

@@ -69,7 +69,10 @@ def prepare_command(
 
 
 async def _run_turns(command: CommandTarget, requests: list[dict[str, Any]], prompt: Prompt | None) -> Any:
-    """Send each recorded request, with the new answers as its history, and return the last answer."""
+    """Send each of the recorded `requests` to the command in turn, and return its last answer.
+
+    The history in each request holds the answers that the command has just given, and not the recorded ones.
+    """
     history: list[Message] = requests[0].get("history") or []
     conversation, output = uuid.uuid4().hex, None  # the command must not continue the recorded conversation
     for recorded in requests:
@@ -82,7 +85,10 @@ async def _run_turns(command: CommandTarget, requests: list[dict[str, Any]], pro
 
 
 def _recorded_requests(recording: Recording) -> list[dict[str, Any]]:
-    """Return the JSON that the program got in each turn. If checkrein did not start the task, rebuild that JSON."""
+    """Return the JSON request that the program received in each turn of the recorded task.
+
+    If checkrein did not start that task, the trace has no such requests. One is then built from the task's input.
+    """
     if requests := [span.input for span in program_requests(recording.trace) if isinstance(span.input, dict)]:
         return requests
     call = recording.call()

@@ -94,7 +94,11 @@ class StepDifference:
 
 
 class NormalizedMessage(NamedTuple):
-    """A message without what varies between frameworks: ids, JSON spacing, and the shape of the content."""
+    """A message in a form that can be compared across frameworks.
+
+    It leaves out the details that vary between them: call ids, JSON spacing, and whether the content is a string or a
+    list of parts.
+    """
 
     role: str
     text: str
@@ -248,7 +252,7 @@ def _fits_placeholders(recorded: str, now: str) -> bool:
 
 
 def _without_untrusted_prefix(message: Message) -> Message:
-    """Remove the prefix that the harness adds to untrusted tool results, which other frameworks do not add."""
+    """Remove the prefix with which the harness marks a tool result as untrusted. Other frameworks do not add it."""
     content = message.get("content")
     return message | {"content": content.removeprefix(UNTRUSTED_PREFIX)} if isinstance(content, str) else message
 

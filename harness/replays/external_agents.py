@@ -164,7 +164,7 @@ class ExternalModelCalls:
         """Insert the fork's extra user message into `call`. Return the new call and the attributes for its span.
 
         The agent's own history never contains that message, so it is inserted at the same index in every request. If
-        the provider stores the conversation, it is inserted only once.
+        the provider stores the conversation, the message is inserted only in the first request.
         """
         text = self._playback.fork and self._playback.fork.instruction
         is_chained = self._chains.before(call.request).reply_id is not None
@@ -176,8 +176,9 @@ class ExternalModelCalls:
     def _ask_own_model(
         self, call: HttpCall, model: Model, overrides: ModelOverrides, attributes: Attributes
     ) -> HttpReply:
-        """Answer `call` by calling `model`, a harness `Model` with its own address and key, instead of forwarding
-        it.
+        """Answer the agent's `call` with a reply from `model`, instead of forwarding the call to the agent's provider.
+
+        `model` is the harness `Model` that the fork was given. It has its own address and API key.
         """
         asked = self._request(call)
         overrides.choose(asked.model.name)
@@ -248,8 +249,9 @@ class ExternalModelCalls:
             )
 
     def _note_unrecorded(self, request: ExternalRequest) -> None:
-        """Add a hint to `notes` if `request` may be missing from the trace only because no instrumentation recorded
-        it.
+        """Add a hint to `notes` if `request` may be missing from the trace only because it was never recorded.
+
+        That is possible if the trace came from another instrumentation, and has no call to the request's model.
         """
         calls = [step for step in self._playback.recording.steps if step.span and not step.tool]
         models = {step.span.facts.get("request_model") for step in calls if step.span}
@@ -268,7 +270,10 @@ class ExternalModelCalls:
         return self._refuse(call, str(error))
 
     def _refuse(self, call: HttpCall, why: str) -> HttpReply:
-        """Return an HTTP error reply to `call` that no SDK retries. The call is recorded with no cost."""
+        """Return an HTTP error reply to `call`, of a kind that SDKs do not retry. The call is recorded with no cost.
+
+        If the agent keeps calling and is refused more than `MAX_REFUSED_CALLS` times, raise `Halt` instead.
+        """
         self._refused_calls += 1
         if self._refused_calls > MAX_REFUSED_CALLS:
             raise Halt("stopped", why)

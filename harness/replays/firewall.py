@@ -1,8 +1,9 @@
 """Blocking the network connections of one task: a replay, a fork or a shadow.
 
-A context variable marks the task's work, and an audit hook sees its new connections. Python audits neither a write to
-an open connection nor the start of a thread's work, so those few functions are wrapped, once for the process. Outside a
-blocked task, the hook and the wrappers do nothing.
+A context variable marks the code that runs for the task, and a Python audit hook checks each new connection that this
+code opens. Python has no audit event for writing to a connection that is already open, or for giving work to a thread.
+So the few functions that do those things are wrapped, once per process. Outside a blocked task, the hook and the
+wrappers do nothing.
 """
 
 import contextlib
@@ -32,9 +33,9 @@ _EXPORTERS = ("checkrein.", "opentelemetry.", "agents.tracing.", "langsmith.")
 
 
 class AllowedHosts:
-    """The hosts that a task may connect to, by name or by resolved IP address.
+    """The hosts that a task may connect to. A host is recognized by its name, or by an IP address that it resolves to.
 
-    checkrein's server and store are included.
+    checkrein's own server and span store are always allowed.
     """
 
     def __init__(self, allowed: Iterable[str]) -> None:
@@ -52,7 +53,10 @@ class AllowedHosts:
         return bool(wanted & self._named or wanted & self._resolved)
 
     def learn(self, host: str, port: int | None, addresses: Iterable[object]) -> None:
-        """Remember the addresses that an allowed name resolved to, since the next lookup may return different ones."""
+        """If `host` is allowed, also allow the IP `addresses` that it has just resolved to.
+
+        They are remembered because the next DNS lookup may return different ones.
+        """
         if {(_normalize_host(host), port), (_normalize_host(host), None)} & self._named:
             self._resolved |= {(str(address), port) for address in addresses}
 
@@ -107,7 +111,7 @@ class Firewall:
         return CheckreinError(_blocked_message(list(self._blocked))) if self._blocked else None
 
     def check(self, address: Any, error: type[BlockedError] = BlockedError, name: str | None = None) -> None:
-        """Raise `error` unless the address, or the host `name`, is allowed."""
+        """Raise `error` and record the blocked host, unless `address` or its host name `name` is allowed."""
         host, port = address[:2] if isinstance(address, tuple) else (address, None)
         host = os.fsdecode(bytes(host) if isinstance(host, bytearray) else host)
         if not any(self.hosts.allows(each, port) for each in (name, host) if each):

@@ -35,18 +35,22 @@ class _FrameworkTool(Tool):
 
 
 class FrameworkTools:
-    """The handler of the frameworks' tool calls. It implements `ToolHandler`."""
+    """The `ToolHandler` that intercepts other frameworks' tool calls in a replay, a fork or a shadow."""
 
     def is_active(self) -> bool:
-        """Return whether to intercept a framework's tool calls here, which is so in a replay, a fork or a shadow.
+        """Return whether to intercept a framework's tool calls now.
 
-        Calls made inside an `Agent`'s tool are not intercepted, because that tool's own `effect` already covers them.
+        They are intercepted in a replay, a fork or a shadow. Calls made inside an `Agent`'s tool are an exception,
+        because that tool's own `effect` already covers them.
         """
         outer = running_step.get()
         return current_mode().playback is not None and not (outer and outer.owner)
 
     def note_offered(self, names: Iterable[str]) -> None:
-        """Remember tools that a framework's own agent loop will run in the current playback."""
+        """Tell the current playback that the tools in `names` are run by the framework's own agent loop.
+
+        The playback then knows that calls of these tools will be intercepted.
+        """
         if isinstance(playback := current_mode().playback, Playback):
             playback.framework_tools.update(names)
 

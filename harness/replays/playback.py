@@ -1,6 +1,6 @@
 """`Playback`, the middleware that answers steps from a recording.
 
-A replay gets every step from it, and a fork gets those before the fork's step.
+In a replay, every step is answered from the recording. In a fork, only the steps before the chosen step are.
 """
 
 import contextlib
@@ -102,7 +102,8 @@ class Playback:
     def is_calling_model(self) -> bool:
         """Whether the current code runs inside an `Agent`'s live model call.
 
-        A custom `Model` may make that call with any HTTP client.
+        A custom `Model` may make that call with a hooked HTTP client. This flag keeps its request from being mistaken
+        for a call by an agent on another framework.
         """
         return _calling_model.get()
 
@@ -167,8 +168,8 @@ class Playback:
     def next_unused(self) -> RecordedStep | None:
         """Return the first recorded step that has not been played yet, or None.
 
-        Another framework's tool calls are skipped if the tool lacks `@tool` or is in `allowed`. Such a tool may really
-        have run, without its recorded step being played.
+        A tool call made by another framework is skipped if the tool lacks `@tool` or is in `allowed`. The framework may
+        have run that tool for real, in which case its recorded step is never played.
         """
         certain = (s for s in self._unused if s.path or not s.tool or (s.is_wrapped and s.tool not in self.allowed))
         return next(certain, None)
@@ -176,8 +177,8 @@ class Playback:
     def finish(self, status: str, reason: str | None) -> None:
         """Compare how the replayed task ended with the recording, and add any difference to `differences`.
 
-        It is a difference if recorded steps were never requested. Except in a fork, it is also one if the recorded task
-        completed and this one did not.
+        A difference is added if the task ended without requesting a step that the recording should have answered. In a
+        plain replay, a difference is also added if the recorded task completed but the replayed task did not.
         """
         if self.ending:
             return
@@ -231,10 +232,10 @@ class Playback:
         return recorded
 
     def _match_by_content(self, step: Step) -> RecordedStep | None:
-        """Return the unplayed recorded step with the same request as `step`, a call made by another framework.
+        """Find the recorded step that answers `step`, a call made by another framework, by comparing their requests.
 
-        If none is the same, return the closest unplayed step of the same kind. Return None if there is no such step, or
-        if `step` is a tool call in a fork.
+        Prefer an unplayed step with the same request. If there is none, return the closest unplayed step of the same
+        kind, or None if none is left. A tool call in a fork is an exception: it gets an exact match or None.
         """
         same = self._same_request(step)
         if same or (self.fork and isinstance(step.request, ToolRequest)):
@@ -285,9 +286,10 @@ class Playback:
                 yield f"the arguments of {recorded.tool}", recorded.arguments, parse_or_keep(arguments)
 
     def _end_without_answer(self, expected: RecordedStep | None, now: str) -> Halt:
-        """End the replay at a step that has no recorded answer.
+        """End the replay at a step that has no recorded answer, and return the `Halt` to raise.
 
-        This is reported as a divergence, unless the recorded task itself ended early at this point.
+        This is reported as a divergence, unless the recorded task itself ended early at this point. `expected` is the
+        step that the recording has next, if any, and `now` describes the step that was requested instead.
         """
         if expected is None and self.recording.ended_early:
             self.ending = self._end_of_recording()
@@ -311,8 +313,8 @@ class Playback:
     def _is_live(self, recorded: RecordedStep) -> bool:
         """Return whether a fork runs this recorded step live instead of playing its recorded answer.
 
-        That applies from step number `fork.step` on, and also to an earlier tool call that has such a step nested in
-        it. The step at `fork.step` is not live if the fork supplies its result.
+        A step runs live if its number is `fork.step` or higher. An earlier tool call runs live too if a step numbered
+        `fork.step` or higher is nested in it. The step at `fork.step` is not live if the fork supplies its result.
         """
         if self.fork is None:
             return False
@@ -360,10 +362,11 @@ class Playback:
         return has_same_arguments(asked, now, self._redact)
 
     def _skip_nested(self, inner: list[RecordedStep], is_external: bool) -> None:
-        """Mark the `inner` steps of a tool call as played. The call was answered from the recording, so they never run.
+        """Mark `inner`, the steps nested in a tool call, as played.
 
-        If another framework called the tool, also skip one step path for each agent that the tool originally ran.
-        Agents that start later then get the same paths as in the recording.
+        The tool call was answered from the recording, so these steps will never be requested. If another framework
+        called the tool (`is_external`), also skip one step path for each agent that the tool originally ran. Agents
+        that start later then get the same paths as in the recording.
         """
         with self._lock:
             for each in inner:

@@ -70,7 +70,7 @@ def built_reply(answer: ModelReply, call: HttpCall, step: RecordedStep | None = 
 
 
 def error_reply(call: HttpCall, fault: WireFault, headers: dict[str, str] = NO_RETRY) -> HttpReply:
-    """Return an error in the call's protocol."""
+    """Return an HTTP reply that reports `fault` as an error, in the wire protocol of `call`."""
     own, body = call.protocol.write_error(fault)
     return HttpReply(to_json(body).encode(), fault.status or 400, headers=own | headers)
 

@@ -1,6 +1,7 @@
-"""`Recording`, a trace read as steps with their answers, and loading and saving the trace that a replay starts from.
+"""`Recording`, which presents a trace as a list of steps with their answers.
 
-A recording is built from spans alone, so it works for a trace from any host or framework.
+A recording is built from spans alone, so it works for a trace from any host or framework. This module also loads and
+saves the trace that a replay starts from.
 """
 
 import dataclasses
@@ -71,7 +72,10 @@ class RecordedStep:
 
     @property
     def was_cancelled(self) -> bool:
-        """Whether this is a model call, recorded at the HTTP layer, that the agent cancelled before the reply began."""
+        """Whether the agent cancelled this model call before its reply began.
+
+        This is detected only for calls that were recorded at the HTTP layer.
+        """
         attributes = self.span.span.attributes if self.span and self.protocol else {}
         return attributes.get(names.STATUS) == "stopped" and names.USAGE_INEXACT not in attributes
 
@@ -83,7 +87,7 @@ class RecordedStep:
     def is_wrapped(self) -> bool:
         """Whether this is a tool call that checkrein itself traced, through an `Agent` or the `@tool` decorator.
 
-        The arguments and the result of such a call were recorded exactly.
+        If so, its arguments and its result were recorded exactly.
         """
         return self.span is not None and names.TOOL_EFFECT in self.span.span.attributes
 
@@ -192,10 +196,11 @@ class Recording:
                     outer.inside.append(step)
 
     def _steps_by_wrapper(self) -> dict[str, RecordedStep]:
-        """Map the id of an instrumentation's tool span to the step that checkrein itself recorded for the same call.
+        """Find the tool calls that both checkrein and another instrumentation recorded.
 
-        If the tool runs an agent, the instrumentation puts that agent's spans under its own span, and not under
-        checkrein's.
+        Return a dict from the id of the instrumentation's span to checkrein's step for the same call. It is needed to
+        find the steps nested in a tool call: if the tool runs an agent, the instrumentation puts that agent's spans
+        under its own span, and not under checkrein's.
         """
         others = sorted((s for s in self.trace.spans if s.kind == "tool" and not s.call), key=lambda s: s.span.end_ns)
         found: dict[str, RecordedStep] = {}
@@ -294,9 +299,9 @@ def _read_steps(trace: Trace) -> Iterator[RecordedStep]:
 
 
 def _is_unused_prefetch(trace: Trace, span: TraceSpan) -> bool:
-    """Return whether `span` belongs to a tool call that was started while the model was streaming, and never used.
+    """Return whether `span` is, or is nested in, a prefetched tool call whose result was never used.
 
-    That includes the spans nested in such a call.
+    A prefetched call is one that was started while the model's reply was still streaming.
     """
     return any(each.span.attributes.get(names.EARLY) == names.UNUSED for each in (span, *trace.ancestors(span)))
 
@@ -350,7 +355,7 @@ class ReplaySource:
 
 
 def load_source(source: str | os.PathLike[str] | Trace) -> ReplaySource:
-    """Load a replay's source from a trace, a prefix of its id, or a file's path."""
+    """Load the recording and the prompts to replay. `source` is a `Trace`, a prefix of a trace id, or a file's path."""
     trace, saved_prompts = read_trace(source)
     recording = Recording(trace)
     return ReplaySource(recording, registered_versions(recording.versions) if saved_prompts is None else saved_prompts)

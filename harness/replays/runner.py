@@ -44,12 +44,12 @@ class Replay:
             lenient.
         output: The new task's output.
         trace_id: The id of the new trace.
-        diverged_at: The number of the first step that differs from the recording, or None. A fork's steps may differ
-            without diverging.
+        diverged_at: The number of the first step that differs from the recording, or None. In a fork, this is set only
+            if a difference ended the task.
         live_calls: How many model and tool calls really ran.
         reason: Why the new task did not complete, or None if it did.
         differences: What differed from the recording.
-        blocked: The write tools that a fork called, and that did not run.
+        blocked: The names of the write tools that the fork tried to call, but that were not allowed to run.
         trace: The new trace.
         notes: What the recorded trace lacked, which may explain a divergence.
     """
@@ -101,12 +101,14 @@ def replay(
         target: An `Agent`, a function of the task's input, the `module:attribute` of either, or `cmd:COMMAND`.
         fork: The number of the step from which to run live. The default is to replay every step.
         prompt: A prompt version to use instead of the recorded one.
-        model: The model for a fork's live calls. For a target that calls several, give `OLD=NEW`, or a list of those.
+        model: The model for a fork's live calls. If the target calls several models, write `OLD=NEW` to say which one
+            to replace, or give a list of `OLD=NEW` strings.
         params: The model parameters to set in a fork's live calls. A value of None removes that parameter.
         result: A result to use for the tool call at step `fork`, which then does not run.
         instruction: A user message to add at the fork.
-        allow: The tools that may really run, although they write or are not wrapped in `@tool`. A command runs
-            only if this names every recorded tool, or is `"command"` where the trace has none.
+        allow: The tools that may really run, although they write or are not wrapped in `@tool`. For a `cmd:` target,
+            this must name every tool that the trace calls. If the trace calls no tool, pass `["command"]` to let the
+            command run.
         allow_hosts: The hosts that the task may connect to, each as `HOST` or `HOST:PORT`. A fork's live model calls
             and tools may connect anywhere.
         lenient: Record each difference and continue, instead of stopping at the first.
@@ -116,9 +118,9 @@ def replay(
         The outcome. A divergence is reported in its `diverged_at`, and is not raised.
 
     Raises:
-        CheckreinError: If the trace cannot be found or replayed, the arguments conflict, the target never asks for
-            `prompt`, no call gets `model` or `params`, or the task attempts a connection or a nested write that is
-            not allowed.
+        CheckreinError: If the trace cannot be found or replayed, or if the arguments conflict. Also if `prompt`,
+            `model` or `params` was given but had no effect on the task. Also if the task tries to connect to a host
+            that is not allowed, or if one of its read tools calls a write tool that is not allowed.
     """
     hosts, program = AllowedHosts(allow_hosts := as_name_list(allow_hosts)), load_program(target)
     source = source if isinstance(source, ReplaySource) else load_source(source)

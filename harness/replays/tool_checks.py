@@ -1,4 +1,7 @@
-"""Finding the tools of an external agent that a replay, a fork or a shadow cannot hold back."""
+"""Checking that a replay, a fork or a shadow will not really run a tool without the user's permission.
+
+These checks are for agents on other frameworks and for commands, whose tools checkrein cannot always intercept.
+"""
 
 from collections.abc import Iterator, Set
 from typing import Any
@@ -20,9 +23,9 @@ ANY_COMMAND = "command"  # the name to allow for a command whose trace has no to
 
 
 class ToolChecks:
-    """Raises `CheckreinError` before a tool that is not in `allowed` would really run.
+    """Raises `CheckreinError` before a tool that checkrein cannot intercept would run, unless it is in `allowed`.
 
-    `framework_tools` has the tools that a framework's own agent loop runs. It grows while the task runs.
+    `framework_tools` names the tools that a framework's own agent loop runs. Names are added to it while the task runs.
     """
 
     def __init__(self, recording: Recording, allowed: frozenset[str], framework_tools: Set[str]) -> None:
@@ -38,18 +41,26 @@ class ToolChecks:
         self._seen_hooked = hooked & self._requested
 
     def check_recording(self) -> None:
-        """Check the recorded tools that no model's reply announces."""
+        """Raise `CheckreinError` if the recording has a tool that would really run and that no model reply asked for.
+
+        The tools that a reply asks for are checked later, by `check_reply`.
+        """
         self._check_wrapped(self._recorded - self._requested)
 
     def check_reply(self, request: WireRequest, reply: Message) -> None:
-        """Check the tools that a reply calls. A name that the model made up runs nothing."""
+        """Raise `CheckreinError` if the model's `reply` calls a tool that would really run and is not allowed.
+
+        If `request` offers tools, a call of any other name is ignored: the model made that name up, so nothing runs.
+        """
         offered = {tool.get("name") for tool in (*request.tools, *_built_in(request))} - {None}
         self._check_wrapped({call.name for call in tool_calls(reply) if call.name in offered or not offered})
 
     def check_request(self, request: WireRequest, is_live: bool) -> None:
-        """Check the built-in tools that a request offers.
+        """Raise `CheckreinError` if `request` offers the model a built-in tool that may write and is not allowed.
 
-        The provider's own run only in a live call. Of those, only an MCP server can change anything outside it.
+        Built-in tools that the application carries out, such as a shell, are always checked. Tools that run at the
+        provider matter only if the call really goes there (`is_live`). Among those, only MCP servers are checked, since
+        the rest cannot change anything outside the provider.
         """
         local = {str(tool.get("type")) for tool in _built_in(request) if _runs_locally(tool)}
         if refused := sorted((local | set(_writing_servers(request) if is_live else ())) - self._allowed):
@@ -70,11 +81,12 @@ class ToolChecks:
         return sorted(name for name in tools - wrapped_names - self._allowed if not self._is_held_back(name))
 
     def _is_held_back(self, name: str) -> bool:
-        """Return whether checkrein can stop the tool `name` from really running: it has a hook that this agent uses.
+        """Return whether checkrein's hook in the agent's framework can stop the tool `name` from really running.
 
-        An agent's own loop may call a tool's function directly, and so bypass the hook. The recording must therefore
-        show that this very tool went through the hook. A read tool that is not in the recording needs no such proof,
-        because it is allowed to run anyway.
+        It is not enough that the framework is hooked, because a hand-written loop may call the tool's function
+        directly. So there must be evidence that this tool's calls go through the hook: either the framework's own loop
+        runs the tool, or the recording shows it. A read tool that is not in the recording needs no evidence, because it
+        is allowed to run anyway.
         """
         if name in self._framework_tools:
             is_reached = True

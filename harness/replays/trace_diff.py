@@ -42,8 +42,8 @@ class TraceDiff:
 def diff_traces(old: Trace, new: Trace) -> TraceDiff:
     """Align the steps of two traces, and find where they diverge.
 
-    That is the first pair of steps that differ in what they did or in their outcome. If there is none, it is the first
-    pair whose requests differ.
+    They diverge at the first pair of steps that made different calls or had different outcomes. If there is no pair
+    like that, they diverge at the first pair of model calls whose requests differ.
     """
     pairs = list(_align(old.steps, new.steps))
     other_requests = (pair for pair in pairs if next(_mismatches(pair), None))

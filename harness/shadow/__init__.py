@@ -1,7 +1,8 @@
-"""Running shadows: a candidate version gets a production task's input, answers nobody, and changes nothing.
+"""Running shadows. A shadow runs a candidate version on a production task's input, and its answer is discarded.
 
-`runner.py` runs one shadow and returns its `ShadowPair` (`pairs.py`). `live.py` does that in an agent's own process,
-and `stored.py` for traces in the store. `checkrein.rollouts.shadow` grades and compares the pairs.
+`runner.py` runs one shadow and returns a `ShadowPair` (`pairs.py`), which measures the task and its shadow. `live.py`
+starts shadows inside an agent's own process, and `stored.py` starts them for traces in the store.
+`checkrein.rollouts.shadow` grades and compares the pairs.
 """
 
 import lazy_loader

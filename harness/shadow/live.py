@@ -152,8 +152,8 @@ if hasattr(os, "register_at_fork"):
 def prepare_shadow(agent: BaseAgent, call: TaskCall) -> Callable[[], None] | None:
     """Return a callback that queues a shadow of the current task, or None if the task is not sampled for one.
 
-    Call this when the task starts, and the callback when it ends. The shadow gets neither the caller's `on_text` nor
-    its `deps`, which may be closed or in use by then.
+    Call this function when the task starts, and call the callback when the task ends. The shadow does not get the
+    caller's `on_text` or `deps`, since they may be closed or in use by the time it runs.
     """
     task = active_task()
     if task is None:

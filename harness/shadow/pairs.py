@@ -1,4 +1,4 @@
-"""The measurements of a production task and of its shadow, which together form a pair, and the table of pairs.
+"""`ShadowPair`, the measurements of a production task and of its shadow, and `ShadowLog`, which stores the pairs.
 
 Inputs and outputs are not stored here. They stay in the two traces.
 """
@@ -132,10 +132,10 @@ class ShadowLog(Service):
 
     @operation("ingest")
     def claim(self, rollout: str, trace_id: str, unit: str, dropped: int = 0) -> float | None:
-        """Reserve the production task `trace_id`, so that only the caller shadows it. Return the time limit in seconds.
+        """Reserve the production task `trace_id`, so that only the caller shadows it.
 
-        Return None if the task is already reserved. Also return None if the rollout has ended, or has reached its limit
-        on the number of shadows or on dollars.
+        Return the shadow's time limit in seconds. Return None instead if the task is already reserved, if the rollout
+        has ended, or if the rollout has reached its limit on the number of shadows or on dollars.
         """
         limits = """
             SELECT json_extract(plan, '$.window_seconds'), json_extract(plan, '$.pairs'),

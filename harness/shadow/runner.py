@@ -49,12 +49,14 @@ _production_errors: dict[str, set[str | None]] = defaultdict(set)  # the error t
 class ShadowPlayback(Playback):
     """Gives a shadow the tool results of its production task. Model calls and internal steps are live.
 
-    A tool call is matched by name, arguments and occurrence. Without a match, only a read may run.
+    Each tool call gets the result of the first unused production call with the same name and arguments. If there is no
+    matching call, the tool really runs, but only if it is a read tool.
 
     Args:
         recording: The production task.
         allowed: Tools that may run although they are not wrapped in `@tool`, and so never reach this middleware.
-        needs_no_deps: Whether production ran without `deps`. This is known only for a live shadow.
+        needs_no_deps: True if the production task is known to have run without `deps`. That can be known only when the
+            shadow runs in the agent's own process.
         loop: The event loop that an `Agent`'s async tools and custom models belong to.
     """
 
@@ -105,10 +107,10 @@ class ShadowPlayback(Playback):
             return await proceed(step)
 
     async def _leave_out(self, step: Step, left_out: LeftOut, why: str) -> None:
-        """Stop the shadow at a step that cannot run, and exclude its pair from the comparison.
+        """Stop the shadow at a step that cannot run, and leave this task out of the rollout's comparison.
 
-        `left_out` is the reason to record. Continuing with an invented result would not show the candidate's real
-        behaviour.
+        `left_out` is the reason to record. The shadow stops because continuing with an invented result would not show
+        the candidate's real behaviour.
         """
         self.left_out, self.ending = self.left_out or left_out, Halt("stopped", f"The shadow ends here: {why}.")
         if step.tool:
@@ -143,13 +145,14 @@ def claim_shadow(rollout: str, source: Trace, dropped: int = 0) -> float | None:
 
 
 def make_pair(rollout: str, run: Callable[[Prompt], ShadowPair], candidate: Prompt, baseline: Prompt) -> ShadowPair:
-    """Run the candidate as a shadow with `run`, and return the pair.
+    """Run `candidate` as a shadow by calling `run(candidate)`, and return the pair.
 
-    If the candidate fails where production completed, the cause may be shadowing itself. To check, `baseline` is run as
-    a shadow on the same task. If it fails with the same error type, the pair is left out of the comparison.
+    If the candidate fails on a task that production completed, running as a shadow may be the cause. To check,
+    `baseline` is run as a shadow on the same task. If the baseline fails with the same error type, the pair is left out
+    of the comparison.
 
-    The check is skipped for an error type that has also been seen in production. Such an error could hit the baseline
-    by chance, and leaving those pairs out would favour the candidate.
+    The check is skipped if production tasks have also failed with that error type. The baseline could then get the
+    error by chance, and leaving the pair out would favour the candidate.
     """
     pair, production_errors = run(candidate), _production_errors[rollout]
     if not pair.sides:
@@ -226,9 +229,9 @@ def _has_event_loop_error(trace: Trace) -> bool:
 
 
 def _run_with_timeout(begin: Callable[[], Any], seconds: float, run: Callable[[Any], None]) -> str | None:
-    """Run a task, and return the type of any error that escaped it.
+    """Run the coroutine that `begin` returns, for at most `seconds`. Return the name of the error it raised, or None.
 
-    It runs on its own thread, because a hung tool may block its event loop.
+    The coroutine runs on its own thread, because a hung tool may block its event loop.
     """
 
     async def limited() -> None:

@@ -27,10 +27,11 @@ class ShadowRefusedError(CheckreinError):
 
 
 class StoredShadowRunner:
-    """Shadows stored traces with one target.
+    """Runs one target as a shadow of production tasks that are read from the store.
 
-    An agent on another framework runs one task at a time, so that every thread's model calls are that task's. A reply
-    that calls an unwrapped tool is refused before the framework sees it.
+    If the target is an agent on another framework, only one task runs at a time, so that a model call from any thread
+    is known to belong to that task. If a model reply calls a tool that checkrein cannot intercept and the user has not
+    allowed, the reply is refused before the framework sees it.
     """
 
     def __init__(self, target: str, allow: Iterable[str] = ()) -> None:

@@ -1,4 +1,7 @@
-"""The queue service as workers use it. In one call, a worker reports all that has happened and receives more tasks."""
+"""`Dispatcher`, the side of the task queue that workers talk to.
+
+In one call, a worker reports all that has happened since its last call, and receives more tasks.
+"""
 
 import bisect
 import dataclasses
@@ -41,7 +44,7 @@ class RunEvent:
 
 @dataclass(frozen=True)
 class RunEnding:
-    """How a run ended. `output` and `messages` are JSON."""
+    """How a worker's run of a task ended. `output` and `messages` are JSON."""
 
     release: LeaseRelease
     has_asked: bool = False  # the run was suspended to ask a person
@@ -54,8 +57,8 @@ class RunEnding:
 class WorkerReport:
     """Everything that has happened in a worker since its last report.
 
-    Each report has a new token in `holder`, which becomes the lease token of the tasks assigned in response. Sending
-    the same report twice has no further effect.
+    Each report has a new secret token in `holder`. The tasks that are assigned in response get it as their lease token.
+    If a report is sent twice, the second copy changes nothing.
     """
 
     holder: LeaseHolder
@@ -104,8 +107,9 @@ class Dispatcher(Service):
     def _next_task(self, db: sqlite3.Connection, report: WorkerReport) -> sqlite3.Row | None:
         """Return the next queued task for this worker, or None.
 
-        A worker never gets two tasks that are both on their last attempt. Otherwise one of them could crash the worker
-        and use up the other's last attempt too.
+        A task gets a limited number of attempts, and loses one each time that its worker dies. So a worker never runs
+        two tasks at once that are both on their last attempt. Otherwise one of them could crash the worker, and use up
+        the other's last attempt too.
         """
         if not report.free_slots:
             return None

@@ -1,4 +1,4 @@
-"""The queue service as clients use it: submit tasks, and follow their progress."""
+"""`TaskQueue`, the side of the task queue that clients use to submit tasks and follow their progress."""
 
 import secrets
 import sqlite3

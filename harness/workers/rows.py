@@ -65,10 +65,10 @@ def move(db: sqlite3.Connection, trace_id: str, status: State, reason: str | Non
 
 
 def requeue_or_suspend(db: sqlite3.Connection, trace_id: str, cause: str) -> None:
-    """Put an interrupted task back in the queue, or suspend it.
+    """Put an interrupted task back in the queue, unless it must be suspended.
 
-    It is suspended if a person has paused it. It is also suspended if it has no journal, since running it again could
-    repeat its writes.
+    The task is suspended if a person has paused it. It is also suspended if it has no journal, since running it again
+    could repeat its writes.
     """
     if not find(db, trace_id)["durable"]:
         move(db, trace_id, "suspended", f"{cause} {NO_JOURNAL}")
@@ -79,7 +79,11 @@ def requeue_or_suspend(db: sqlite3.Connection, trace_id: str, cause: str) -> Non
 
 
 def answered(db: sqlite3.Connection, trace_id: str | None = None) -> list[str]:
-    """Return the suspended tasks that are no longer waiting for anything. An expired question counts as answered."""
+    """Return the ids of the suspended tasks that can continue, because none of their questions is still open.
+
+    An expired question counts as answered. A task that a person has paused or stopped is left out. If `trace_id` is
+    given, only that task is considered.
+    """
     query = """
         SELECT trace_id FROM hosted h JOIN tasks USING (trace_id)
         WHERE h.status = 'suspended' AND goes_on AND signal IS NULL AND trace_id = coalesce(:id, trace_id)

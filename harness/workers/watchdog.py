@@ -1,6 +1,6 @@
-"""Recover hosted tasks whose worker died or got stuck, and delete expired ones.
+"""The watchdog, which recovers hosted tasks whose worker died or got stuck, and deletes expired tasks.
 
-Every step can safely be interrupted and repeated.
+Each of its repairs can safely be interrupted and repeated.
 """
 
 import contextlib
@@ -57,7 +57,10 @@ class Watchdog(Service):
         self._end_stopped()
 
     def _lost_tasks(self, db: sqlite3.Connection) -> list[tuple[sqlite3.Row, Cause]]:
-        """Return the running tasks whose worker is dead or has made no progress, each with that cause."""
+        """Return `(task, cause)` for each running task that needs recovery.
+
+        The cause is "dead" if the task's worker has died, and "stuck" if the task has made no progress for too long.
+        """
         now, stuck_ns = time.time_ns(), self.workspace.settings.hosting.stuck_seconds * 1e9
         found: list[tuple[sqlite3.Row, Cause]] = []
         for task in db.execute(
@@ -109,8 +112,9 @@ class Watchdog(Service):
                     control.end(trace_id, "stopped", STOPPED)
 
     def _expired(self, db: sqlite3.Connection) -> list[sqlite3.Row]:
-        """Return ended tasks that are older than `keep_days`. A conversation is kept whole until its last turn
-        expires.
+        """Return a batch of the tasks that ended more than `keep_days` ago, and so can be deleted.
+
+        A task that is part of a conversation is not returned until all the tasks of that conversation have expired.
         """
         query = """
             SELECT trace_id FROM hosted h INDEXED BY hosted_by_age

@@ -57,9 +57,9 @@ LAST_REPORT_SECONDS = 5
 class HostedRun(DurableRun):
     """The `DurableRun` of a task that a worker took from the queue.
 
-    If the server is down, calls to the journal are retried until it is back, since no caller is blocked on the task.
-    The end of the run is not written to the journal directly: the worker sends it in its next report, with the task's
-    answer.
+    If the server is down, calls to the journal are retried until it is back. The task can afford to wait, since no
+    caller is blocked on it. When the run ends, this class does not tell the journal. Instead the worker reports the
+    ending, together with the task's answer, in its next report.
     """
 
     def __init__(
@@ -138,7 +138,10 @@ def load_targets(names: Iterable[str] = ()) -> dict[str, Any]:
 
 
 class TaskWorker:
-    """Runs hosted tasks, up to `concurrency` at a time. It polls the `Dispatcher` with reports."""
+    """Runs hosted tasks, up to `concurrency` at a time.
+
+    It regularly sends a report to the `Dispatcher`, and gets new tasks in response.
+    """
 
     def __init__(self, targets: Mapping[str, Any], concurrency: int) -> None:
         self._targets, self._concurrency = targets, concurrency
@@ -155,7 +158,7 @@ class TaskWorker:
         self._shutting_down, self._slot_freed = asyncio.Event(), asyncio.Event()
 
     def shut_down(self) -> None:
-        """Begin to shut down: take no more tasks, and hand each running one back after its current step."""
+        """Begin to shut down: take no more tasks, and return each running task to the queue after its current step."""
         self._shutting_down.set()
 
     async def work(self) -> None:

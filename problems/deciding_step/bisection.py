@@ -3,9 +3,9 @@
 A fork "at" step k keeps the recorded steps before k, and runs the rest live. So step k is the deciding step if forks at
 k often succeed, and forks at k + 1 do not. That fall in the success rate is called the drop.
 
-A Bayesian bisection proposes a step k. New forks at k and at k + 1 then test that step, and measure the two success
-rates. The bisection's model only steers the search, so neither the test nor the intervals depend on that model being
-true.
+The search has two stages. First, a Bayesian bisection proposes a step k. Then new forks at k and at k + 1 test that
+step, and measure the two success rates. The Bayesian model only chooses where to fork. So the test and the confidence
+intervals are valid even if that model's assumptions are wrong.
 """
 
 import math
@@ -59,8 +59,9 @@ class _StepTest:
         `high` and `low` are the estimated success rates of the first and the second fork. They must be estimated before
         the pair begins.
 
-        A fork is "blocked" if its outcome is unknown because a write tool did not run. It counts as evidence against
-        the step: as a failure if it is the first of its pair, and as a success if it is the second.
+        A fork is "blocked" if its outcome is unknown because a write tool did not run. To be cautious, a blocked fork
+        counts as evidence that this is not the deciding step. So it counts as a failure if it is the first of its pair,
+        and as a success if it is the second.
         """
         (self.after if self.is_mid_pair else self.before).append(outcome)
         if not self.is_mid_pair:
@@ -73,12 +74,12 @@ class _StepTest:
 
 
 class Bisection:
-    """Chooses the forks of a trace with `steps` steps, and draws the conclusion.
+    """Chooses where to fork a trace that has `steps` steps, and decides from the outcomes which step is deciding.
 
-    While `verdict` is None, fork at `next_step()` and pass the outcome to `add`. A fork with no result is not added.
+    While `verdict` is None, fork at `next_step()` and pass the outcome to `add`. Do not add a fork that has no result.
 
     Attributes:
-        verdict: The conclusion, once the forks allow one.
+        verdict: "found", "fails_from_start" or "cannot_tell". It is None until the forks give enough evidence.
         step: The deciding step, if one was found.
     """
 
@@ -119,10 +120,12 @@ class Bisection:
             self._choose_test()
 
     def rates(self) -> tuple[ForkRate | None, ForkRate | None]:
-        """Return `(before, after)`: the success rates of forks that run the deciding step again, and that keep it.
+        """Return `(before, after)`, the success rates on the two sides of the deciding step.
+
+        `before` is the rate of forks that run the deciding step again, and `after` is the rate of forks that keep it.
 
         If no deciding step was found, `after` is None, and `before` is the rate of the forks that ran live from step 1.
-        If there were no such forks, `before` is None too.
+        If no fork ran from step 1 either, both are None.
         """
         if self.step:
             return self._tests[self.step].rates()
@@ -156,9 +159,11 @@ class Bisection:
         self._flat /= total
 
     def _choose_test(self) -> None:
-        """Choose the step that the next pair of forks will test, or none if no step is likely enough to be deciding.
+        """Choose the step that the next pair of forks will test.
 
-        The current test goes on while its step remains likely. A step that was tested earlier keeps its evidence.
+        If no step is likely enough to be the deciding one, none is chosen. The current test continues for as long as
+        its step remains likely. If the search returns to a step that it tested earlier, that test keeps the evidence
+        that it already has.
         """
         chances = self._drop.sum(axis=1)
         if not (self._test and chances[self._test.step - 1] >= _LEAVE_TEST):

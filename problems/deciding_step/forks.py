@@ -53,7 +53,8 @@ class ForkRunner:
         source: The trace, its id, or a saved trace's path.
         target: The agent, as `replay` takes it.
         scorer: The scorer, as `evaluate` takes it. If it gives several scores, the first one counts.
-        expected: The expected value. The default is that of the trial's case.
+        expected: The expected answer, for the scorer. If the task was a trial, the default is its case's expected
+            value.
         pass_at: The lowest score that is a success. The default is the top of the scorer's range, or else 1.
         setup: A function that yields each fork's `deps`.
         stand_ins: The functions that run in place of tools, by tool name.
@@ -61,7 +62,7 @@ class ForkRunner:
         allow_hosts: The hosts that the agent's own code may connect to.
 
     Raises:
-        CheckreinError: If the trace cannot be forked or scored, or `allow` names a tool that is declared to write.
+        CheckreinError: If the trace cannot be forked or scored, or if `allow` names a tool that is declared to write.
     """
 
     def __init__(
@@ -97,7 +98,7 @@ class ForkRunner:
 
         Raise `CheckreinError` if the target does not take the recorded steps, or if the recorded result passes the
         scorer. Without this check, a target that crashes at once, or a scorer that is set up wrongly, would lead to the
-        false verdict that the task fails from the start.
+        false verdict "fails_from_start".
         """
         fork = self.run(self.steps + 1)
         done = fork.replay
@@ -219,10 +220,10 @@ class ForkRunner:
 
 
 def _write_with_recorded_error(fork: Trace, first_live_step: int) -> str | None:
-    """Return the name of a write tool that gave the fork a recorded error in a live step, or None if none did.
+    """Return the name of a write tool whose recorded error the fork reused from `first_live_step` on, or None.
 
-    A fork does not run a write tool, and may reuse the tool's recorded result. If that result is an error, the fork's
-    outcome is unknown, because a real call might have succeeded.
+    A fork does not run a write tool, even in its live steps, and may reuse the tool's recorded result instead. If that
+    result is an error, the fork's outcome is unknown, because a real call might have succeeded.
     """
     live = (call for call in fork.tool_calls if (call.step or 0) >= first_live_step)
     reused = (call for call in live if names.REPLAYED in call.span.attributes)

@@ -16,12 +16,12 @@ from ...versions import Prompt
 
 @dataclass(frozen=True)
 class TaskOrigin:
-    """What a fork needs in order to run and be scored as the recorded task was.
+    """The case and the settings of a recorded task. Its forks are run and scored with the same ones.
 
     Attributes:
         case: The case of the task's trial. If the task was not a trial, the case is made from the trace.
-        prompt: The prompt that the trial's run tested.
-        overrides: The `model` and `params` that the run gave in place of the target's own.
+        prompt: The prompt version that the evaluation run tested, if the task was a trial in a run that named one.
+        overrides: The `model` and `params` that the run used in place of the target's own.
         setup: The name of the run's setup function, "" if it has no name, or None if the run had none.
     """
 

@@ -20,7 +20,9 @@ class ForkRate:
 
 @dataclass(frozen=True)
 class ForkCount:
-    """How many of the forks that ran live from `step` succeeded, failed, or were blocked by a write tool.
+    """How many of the forks that ran live from `step` succeeded, failed, or were blocked.
+
+    A fork is "blocked" if its outcome is unknown because a write tool was not allowed to run.
 
     Do not compute a success rate from these counts. It would be biased, because the search decided from earlier
     outcomes how many forks to run.
@@ -34,25 +36,28 @@ class ForkCount:
 
 @dataclass(frozen=True)
 class DecidingStep:
-    """What forks of one failed task showed. It holds no text from the trace.
+    """The result of the search for the step that decided one task's failure. It holds no text from the trace.
 
     Attributes:
-        verdict: Whether a deciding step was found, the task fails from its start, or the forks cannot tell.
+        verdict: "found" if a deciding step was found. "fails_from_start" if forks rarely succeed even when they run
+            every step again. "cannot_tell" if the forks showed neither.
         step: The number of the deciding step, if one was found.
         steps: The number of steps in the trace.
         score: The name of the score that decided whether a fork succeeded.
         before: The success rate of forks that run the deciding step again. If no deciding step was found, this is the
             rate of forks that ran live from step 1.
         after: The success rate of forks that keep the deciding step as it was recorded.
-        likely_steps: The steps that are most likely to be the deciding one, if the search ended with no verdict.
-        stopped_by: The limit that ended the search before it had a verdict.
+        likely_steps: The steps that are most likely to be the deciding one, if the search was stopped before it could
+            decide.
+        stopped_by: What stopped the search before it could decide, such as "max_forks". Otherwise None.
         forks: The number of forks that ran, including those with no result.
         missing: The number of forks that have no result because of an outage or a scorer's error.
         blocked: The number of forks whose outcome is unknown, because a write tool gave an error instead of running.
-        cost_usd: What the forks and their scorers cost, apart from `unpriced_calls`.
+        cost_usd: The cost in dollars of the forks and their scorers. Calls with no known price are left out, and
+            counted in `unpriced_calls`.
         passing_fork: The trace id of a fork that succeeded, to compare with the failed task.
         time_ns: When the result was made.
-        by_step: The outcomes of all forks, apart from the missing ones.
+        by_step: For each step that was forked at, how many forks succeeded, failed or were blocked.
     """
 
     trace_id: str

@@ -34,7 +34,10 @@ class _ForkTally:
         return None if self.unpriced_calls and not self._limits.spent_usd else round(self._limits.spent_usd, 12)
 
     def add(self, fork: ScoredFork) -> None:
-        """Count a fork. Raise `CheckreinError` if there is a spending cap, and the fork's cost is not known."""
+        """Add a fork to the totals.
+
+        If there is a spending cap and the fork's cost is unknown, raise `CheckreinError`.
+        """
         traces = [fork.replay.trace, *fork.scoring]
         self.forks += 1
         self.unpriced_calls += sum(trace.unpriced_calls for trace in traces)
@@ -55,13 +58,14 @@ class _ForkTally:
 
 
 def find_deciding_step(runner: ForkRunner, max_forks: int = 100, max_cost: float | None = None) -> DecidingStep:
-    """Search for the step that decided the failure of the runner's task, and store the result.
+    """Search for the step that decided the failure of the runner's task, and store and return the result.
 
     Ctrl-C ends the search with what the forks have shown so far.
 
     Raises:
-        CheckreinError: If the task does not fail, the target does not repeat it, a fork would run a tool that is not
-            allowed, or `max_cost` cannot be enforced.
+        CheckreinError: If the recorded task passes the scorer, so that there is no failure to explain. Also if the
+            target does not take the recorded steps when it is replayed, or if a fork would run a tool that is not
+            allowed. Also if `max_cost` is set and a fork's cost is unknown.
     """
     search, tally = Bisection(runner.steps), _ForkTally(max_forks, max_cost, runner.trace.priced_usd or 0)
     passing: dict[int, str] = {}  # the trace id of a successful fork, by step
@@ -121,10 +125,10 @@ def _explain_lost_forks(tally: _ForkTally) -> None:
 
 
 def _store(result: DecidingStep) -> None:
-    """Store the result, unless no fork had an outcome or the failed task's trace is not stored.
+    """Store the result, unless no fork had an outcome or the failed task's trace is not in the store.
 
-    A result is deleted only when its trace is pruned. So the result for a trace that exists only as a saved file would
-    never be deleted.
+    The trace must be in the store because a result is deleted only when its trace is pruned. A result for a trace that
+    exists only as a saved file would never be deleted.
     """
     try:
         if result.by_step and use(Store).span_ids(result.trace_id):

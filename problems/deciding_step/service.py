@@ -15,7 +15,7 @@ class DecidingSteps(Service):
     def save(self, result: DecidingStep) -> None:
         """Store a result, replacing any earlier result for the same trace.
 
-        A result with the verdict "cannot_tell" is dropped if the stored result has another verdict.
+        As an exception, a result with the verdict "cannot_tell" never replaces one that has a different verdict.
         """
         row = (result.trace_id, result.verdict, to_json(replace(result, time_ns=time.time_ns())))
         with self.catalog.write() as db:

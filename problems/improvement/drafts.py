@@ -28,7 +28,10 @@ def diff_path(draft: Path) -> Path:
 
 
 def front_matter_of(source: PromptRef) -> str | None:
-    """Return a prompt file's front matter as it is written, with its comments. Return None if `source` is no file."""
+    """Return the front matter of the prompt file `source`, exactly as it is written, with its comments.
+
+    Return None if `source` is a `Prompt` object or a registered version, and not a file.
+    """
     if isinstance(source, Prompt) or is_registered(source):
         return None
     whole = re.sub(r"\r\n?", "\n", read_text(Path(source))).rstrip()

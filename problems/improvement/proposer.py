@@ -38,7 +38,11 @@ _FENCED = re.compile(r"```\w*\n((?:(?!```).)*)```", re.DOTALL)
 
 
 class Proposer:
-    """An agent with no tools that proposes templates. Its model defaults to the judge's, and then to the prompt's."""
+    """An agent with no tools that proposes new templates for a prompt.
+
+    If `model` is None, it uses the judge's model from the settings. If that is not set either, it uses the model of the
+    `original` prompt.
+    """
 
     def __init__(self, model: str | Model | None, params: Mapping[str, Any], original: Prompt) -> None:
         if (chosen := model or current_workspace().settings.judge.model or original.model) is None:
@@ -90,7 +94,8 @@ class Proposer:
 def proposal_request(template: str, failures: Sequence[Attempt], last_refusal: str | None) -> str:
     """Build the message for the proposer: the template, the failed trials, and why the last proposal was refused.
 
-    Each text is wrapped in an XML-style tag that nothing in the text can close.
+    Each part is wrapped in an XML-style tag. The tags are chosen so that text from a trial cannot close its tag and
+    pose as an instruction.
     """
     parts = {"current_prompt": template}
     for number, attempt in enumerate(failures, 1):

@@ -27,7 +27,8 @@ class Improvement(Reported):
         earlier_tests: How many earlier improvements tested a draft on any of these held-out cases.
         searched: The number of cases that the search could use.
         held_out: The ids of the held-out cases.
-        left_out: The number of other cases. They repeat a held-out input, or an earlier comparison used them.
+        left_out: The number of cases that were not used, because they have the same input as a held-out case or because
+            an earlier improvement's comparison used them.
         proposals: The number of replies from the proposer.
         refusals: Why each unusable reply was refused.
         trials: The number of trials in the search.
@@ -51,12 +52,14 @@ class Improvement(Reported):
 
     @property
     def verdict(self) -> ImprovementVerdict:
-        """The verdict of the comparison on the held-out cases.
+        """The verdict on the draft, from its comparison with the original on the held-out cases.
 
-        It is "no_candidate" if there is no draft, and "unfinished" if the comparison must be resumed.
+        It is "no_candidate" if there is no draft, and "unfinished" if the comparison must be resumed. Otherwise it is
+        "better", "worse", "equivalent" or "inconclusive".
 
-        A win becomes "inconclusive" if the missing scores could overturn it. In the Nth test on the same held-out
-        cases, a win also becomes "inconclusive" unless its p-value is below 0.05 / N.
+        "better" is downgraded to "inconclusive" if the missing scores could overturn it. It is also downgraded if these
+        held-out cases have been tested before, unless its p-value is below 0.05 / N, where N counts this test and the
+        earlier ones.
         """
         if self.comparison is None:
             return "unfinished" if self.draft else "no_candidate"

@@ -2,8 +2,9 @@
 
 gepa picks the template to rewrite and the cases to try. This module runs the trials and calls the proposer.
 
-gepa's choices depend only on its seed and on the scores and proposals that it gets. Those are stored, so a resume
-starts gepa again and gives it the stored values. gepa writes no file, and nothing is pickled.
+gepa's choices depend only on its random seed and on the scores and proposals that it is given. checkrein stores those
+scores and proposals. To resume a search, it starts gepa from the beginning and feeds it the stored values, so gepa
+makes the same choices again. gepa writes no file, and nothing is pickled.
 """
 
 import math
@@ -64,10 +65,11 @@ def load_gepa() -> Callable[..., Any]:
 class PromptSearch:
     """One search for a better template. This object is also the adapter whose methods gepa calls.
 
-    The search never gets a held-out case. To set money aside for the final comparison, it gets `final_trials`, the
-    number of trials that each version will have in that comparison.
+    The search is never given the held-out cases. It is told only `final_trials`, the number of trials that each version
+    will have in the final comparison, so that it can set money aside for that comparison.
 
-    `limits.max_cost` is the cap for the whole improvement. After a resume, `record.spent_usd` counts against it.
+    `limits.max_cost` is the spending cap for the whole improvement. What was spent before a resume (`record.spent_usd`)
+    counts toward it.
     """
 
     def __init__(
@@ -148,8 +150,8 @@ class PromptSearch:
     ) -> dict[str, str]:
         """Return the next template for gepa to try.
 
-        If no case failed, or the proposal was refused, return `candidate` unchanged. gepa then discards it, and no
-        trial runs, because its scores are already stored.
+        If no case failed, or if the proposer's reply was unusable, return `candidate` unchanged. That costs nothing:
+        the candidate's scores are already stored, so no trial runs, and gepa discards it as no improvement.
         """
         with _ending_on_error():
             prompt = with_template(self._original, candidate[_TEXT])
@@ -169,10 +171,9 @@ class PromptSearch:
             return {_TEXT: self._record.proposals[self._proposed - 1].template or candidate[_TEXT]}
 
     def _start(self) -> None:
-        """Run the original prompt on the validation cases.
+        """Run the original prompt on the validation cases, to check that a search can work.
 
-        Raise `CheckreinError` if a search would be pointless: no trial gets a score, or the target never loads the
-        prompt.
+        Raise `CheckreinError` if no trial gets a score, or if the target never loads the prompt.
         """
         record, original = self._record, self._original
         for cases in (self._validation[:BATCH_SIZE], self._validation):  # the first few show what a trial costs
@@ -260,10 +261,10 @@ class PromptSearch:
         return cost
 
     def _check_room(self, prompt: Prompt, trials: int, more_usd: float = 0.0) -> None:
-        """End the search if going on would leave too little of the spending cap for the final comparison.
+        """End the search if its next step would leave too little of the spending cap for the final comparison.
 
-        Going on costs `trials` trials of `prompt`, plus `more_usd` dollars. If the money runs short before the first
-        proposal, raise `CheckreinError`.
+        The next step is `trials` trials of `prompt`, plus `more_usd` dollars of other costs. If the money runs short
+        before the first proposal, raise `CheckreinError` instead, since the cap is too low for any search.
         """
         record = self._record
         means = {version: fmean(costs) for version, costs in record.trial_usd.items()}

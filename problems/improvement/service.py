@@ -23,7 +23,7 @@ class ImprovementLog(Service):
 
     @operation("read")
     def records(self, prompt: str) -> list[ImprovementRecord]:
-        """Return the improvements of every version of the prompt with this name, newest first."""
+        """Return the stored improvements of the prompt named `prompt`, for all its versions, newest first."""
         with self.catalog.read() as db:
             rows = db.execute("SELECT content FROM improvements WHERE prompt = ? ORDER BY rowid DESC", (prompt,))
             return [_RECORD.validate_json(content) for (content,) in rows]

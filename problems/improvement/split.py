@@ -1,7 +1,8 @@
 """Dividing the cases between the search and the final comparison.
 
-A case's key is a hash of its input, so cases with the same input stay together. Once the proposer has replied, the
-division is permanent: later improvements of that prompt never hold out a searched key, or search on a held-out key.
+Cases are divided by key. A case's key is a hash of its input, so cases with the same input stay on the same side. Once
+the proposer has replied, the division is permanent. Later improvements of the same prompt never hold out a case that
+was searched on, and never search on a case that was held out.
 """
 
 import re
@@ -39,12 +40,12 @@ def group_cases(data: Dataset) -> CaseGroups:
 def split_keys(
     keys: Sequence[str], share: float, earlier: Sequence[ImprovementRecord], retest: bool
 ) -> tuple[list[str], list[str]]:
-    """Return the keys for the search, and the keys to hold out. A key is a hash of a case's input.
+    """Divide `keys` into `(keys for the search, keys to hold out)`. A key is a hash of a case's input.
 
-    Keys that the `earlier` improvements have already divided stay where they were. Of the other keys, the fraction
-    `share` is held out, or more if the verdict needs more.
+    A key that one of the `earlier` improvements has already put on one side stays on that side. Of the new keys, the
+    fraction `share` is held out. More are held out if that would leave too few for a verdict.
 
-    A key that an earlier final comparison used is in neither list, unless `retest` holds it out again.
+    A key that was used in an earlier final comparison is in neither list. With `retest`, it is held out again.
     """
     started = [record for record in earlier if record.proposals]
     searched = {key for record in started for key in record.searched}

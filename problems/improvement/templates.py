@@ -17,10 +17,10 @@ def with_template(prompt: Prompt, template: str) -> Prompt:
 
 
 def template_refusal(original: str, proposed: str) -> str | None:
-    """Return why `proposed` may not replace `original`, or None if it may.
+    """Return why the template `proposed` may not replace `original`, or None if it may.
 
-    Only plain text may change. A variable may move, but not past a statement such as `{% if %}`, because the variable
-    may be valid only inside that statement.
+    The plain text may change freely, but the Jinja tags must stay the same. A variable such as `{{ name }}` may move,
+    but not past a statement such as `{% if %}`, because the variable may be valid only inside that statement.
     """
     if not proposed:
         return "It is empty."

@@ -65,7 +65,7 @@ def improve(
     rpm: float | None = None,
     timeout: float | None = None,
 ) -> Improvement:
-    """Search for a better template of a prompt, and test the best one on cases that the search never saw.
+    """Search for a better wording of a prompt's template, and test the best one on cases that the search never saw.
 
     No version is registered, and no label is moved. The arguments from `user_model` on are those of `evaluate`.
 
@@ -76,21 +76,24 @@ def improve(
         scorers: One scorer or several. The first decides the verdict. The proposer reads every scorer's reasons.
         proposer: The model that writes new templates. Defaults to `[judge] model`, and then to the prompt's model.
         proposer_params: Parameters for the proposer's calls, such as `max_tokens`.
-        out: The draft's file, which must not exist. Defaults to `NAME-draft-HASH.md` in the current folder.
-        held_out: The share of the inputs to keep for the final comparison. It applies only to inputs that no earlier
-            improvement of this prompt has divided.
+        out: The file to write the best prompt to. It must not exist yet. Defaults to `NAME-draft-HASH.md` in the
+            current folder.
+        held_out: The share of the inputs to keep for the final comparison. An input that an earlier improvement of this
+            prompt has already held out, or searched on, stays on that side.
         repeats: The number of trials per case in the final comparison.
         max_proposals: The most templates to ask the proposer for.
-        max_cost: The most dollars for the whole improvement, including what it spent before a resume.
+        max_cost: The spending cap in dollars for the whole improvement, including what it spent before a resume.
         resume: Continue the latest improvement with the same target, prompt, dataset, scorers and repeats.
-        retest: Hold out the cases of earlier comparisons again. The verdict then needs stronger evidence.
+        retest: Reuse the held-out cases on which earlier improvements were tested. The verdict "better" then needs
+            stronger evidence.
 
     Returns:
         An `Improvement`, whose `verdict` is "better" only if the draft won on the held-out cases.
 
     Raises:
-        CheckreinError: If an argument is invalid, gepa is not installed, too few cases are unseen, `max_cost` is too
-            low for a search, or a model's provider fails. After the last two, `resume` continues.
+        CheckreinError: If an argument is invalid, if gepa is not installed, or if too few unused cases are left to hold
+            out. Also if `max_cost` is too low for a search, or if a model's provider fails. After a cost or provider
+            error, call again with `resume=True` to continue.
     """
     load_gepa()
     for name, value in {"repeats": repeats, "max_proposals": max_proposals, "timeout": timeout}.items():
@@ -195,7 +198,7 @@ def _run_names(record: ImprovementRecord) -> list[str]:
 def _compare_once(
     record: ImprovementRecord, run: Callable[..., list[Run]], prompts: list[Prompt], max_cost: float | None
 ) -> Comparison | None:
-    """Run the trials that the final comparison lacks, and return the comparison. Return None if it is unfinished.
+    """Run the remaining trials of the final comparison, and return the comparison, or None if it is still unfinished.
 
     An unfinished comparison gives no verdict, and a finished one runs no more trials. So resuming can never produce a
     second, different verdict.
