@@ -64,13 +64,13 @@ class Proposer:
         }
         return StepCharge(attributes).usd(use(Store).prices())
 
-    def ask(self, request: str, source: str | None) -> tuple[str | None, str | None, list[Trace]]:
+    def ask(self, request: str, sources: list[str]) -> tuple[str | None, str | None, list[Trace]]:
         """Send `request` to the proposer's model, and return `(reply, failure, traces)`.
 
-        If the call failed, `reply` is None and `failure` says why. `traces` are the traces of the call. They are linked
-        to `source`, the trace id of a failed trial.
+        If the call failed, `reply` is None and `failure` says why. `traces` are the traces of the call. `sources` are
+        the trace ids of the trials that `request` quotes. Pruning one of those also removes the call's traces.
         """
-        with observe("proposer", source=source) as observation:
+        with observe("proposer", source=" ".join(sources) or None) as observation:
             result = self._agent.run(request)
         traces = observation.traces()
         has_replied = result.status == "completed" or any(map(_is_cut_off, traces))

@@ -201,7 +201,8 @@ class PromptSearch:
         most_usd = max([self._proposer.estimate_usd(request) or 0.0, *(each.cost_usd for each in record.proposals)])
         # The cap must cover the proposal's trials as well as the proposer's call.
         self._check_room(prompt, BATCH_SIZE + len(self._validation), most_usd)
-        reply, failure, traces = self._proposer.ask(request, attempts[0].trial.trace_id)
+        sources = [attempt.trial.trace_id for attempt in attempts if attempt.trial.trace_id]
+        reply, failure, traces = self._proposer.ask(request, sources)
         cost = self._add_cost(traces)
         if reply is not None:
             template, refusal = self._proposer.read(reply, traces)
