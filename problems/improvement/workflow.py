@@ -83,6 +83,7 @@ def improve(
         repeats: The number of trials per case in the final comparison.
         max_proposals: The most templates to ask the proposer for.
         max_cost: The spending cap in dollars for the whole improvement, including what it spent before a resume.
+            An unusually expensive trial or proposal can exceed it.
         resume: Continue the latest improvement with the same target, prompt, dataset, scorers and repeats.
         retest: Reuse the held-out cases on which earlier improvements were tested. The verdict "better" then needs
             stronger evidence.
