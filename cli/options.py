@@ -18,7 +18,8 @@ MapOption = Annotated[
     typer.Option(
         "--map",
         metavar="NAME=COLUMN",
-        help="Read the field NAME from this column, or from a nested path such as a.b.0. May be repeated.",
+        help="Fill the field NAME of each row from the file's column COLUMN, as in input=question. COLUMN may be a "
+        "nested path, such as a.b.0. May be repeated.",
     ),
 ]
 

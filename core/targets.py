@@ -46,8 +46,8 @@ def load_target(spec: str) -> Any:
     """
     if is_program(spec):
         raise CheckreinError(
-            "This needs Python code, written as file.py:name or module:name. Only `eval` and `blame` take a command or "
-            "an HTTP address as their target, and `replay` takes a command."
+            "This needs Python code, written as file.py:name or module:name. Only `eval`, `blame` and `improve` take a "
+            "command or an HTTP address as their target. `replay` and `why` take a command."
         )
     location, _, attribute = spec.rpartition(":")
     if not location or not attribute:

@@ -71,7 +71,7 @@ class Scan:
         return len(self.trace_ids)
 
     def features(self, min_tasks: int = 1) -> list[Feature]:
-        """Return the features that at least `min_tasks` tasks have."""
+        """Return the features that at least `min_tasks` tasks have, such as a certain error or a call of some tool."""
         return [feature for feature, tasks in self._tasks.items() if len(tasks) >= min_tasks]
 
     def having(self, feature: Feature) -> Indices:

@@ -99,7 +99,9 @@ class PriceList:
         return list_rates(key)
 
     def key_of_model(self, name: str) -> str:
-        """Return the price key for a model that a user names as `model` or `provider:model`.
+        """Return the key under which `rates` finds a model's prices, which is its `PriceKey` as JSON text.
+
+        `name` is written `model` or `provider:model`.
 
         Raises:
             CheckreinError: The model has no price.
