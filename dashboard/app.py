@@ -36,7 +36,7 @@ _HERE = Path(__file__).parent
 
 @dataclass(frozen=True)
 class Page:
-    """An entry of `PAGES`, whose keys are the values of the URL's `page` parameter."""
+    """A dashboard page. `PAGES` maps each value of the URL's `page` parameter to a `Page`."""
 
     title: str
     draw: Callable[[], None]

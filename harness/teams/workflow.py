@@ -260,7 +260,8 @@ class Workflow(Team):
     async def _visit(self, scope: Scope, node: Node, state: BaseModel) -> Updates | None:
         """Run `node`, and return its updates to the state's fields.
 
-        If the node fails and its `otherwise` names nodes to run instead, return None.
+        If the node fails and its `otherwise` names nodes to run instead, return None. A `LimitError` or a
+        `CheckreinError` is always raised.
         """
         try:
             value = await self._result_of(scope, node, state)

@@ -1,7 +1,10 @@
-"""Alerts on rollout decisions and on production limits, and their delivery to webhooks.
+"""Alerts, and their delivery to webhooks.
 
-Start with `service.Alerts`. To add a limit, write a reader in `limits.py`, list it in `read_limits`, and add its
-kind to `records.Kind`. `problems/alerting.py` opens the alerts about problems.
+An alert reports a rollout's decision, a new problem, or that production exceeded a limit in the settings' `[alerts]`
+section, such as the error rate.
+
+Start with `service.Alerts`. To add a limit, write a function in `limits.py` that checks it. List that function in
+`read_limits`, and add the alert's kind to `records.Kind`. `problems/alerting.py` opens the alerts about problems.
 """
 
 from .records import Alert

@@ -248,7 +248,7 @@ def test_a_base_url_that_only_a_dotenv_file_has_is_not_replaced_silently():
 
 
 def test_other_commands_refuse_a_program():
-    assert "Only `eval` and `blame` take" in checkrein("run", "cmd:cat", "Hi", status=2).stderr
+    assert "Only `eval`, `blame` and `improve` take" in checkrein("run", "cmd:cat", "Hi", status=2).stderr
 
 
 def test_scorers_see_the_tool_calls_of_a_command_that_sends_no_spans(model_server):
