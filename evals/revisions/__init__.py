@@ -9,7 +9,7 @@
 """
 
 from .checkout import Checkout, check_out
-from .code_record import record_code
+from .code_record import edited_prompts, record_code
 from .git import GitError, environment_without_repository
 from .repository import WORKING_TREE, Repository
 
@@ -19,6 +19,7 @@ __all__ = [
     "GitError",
     "Repository",
     "check_out",
+    "edited_prompts",
     "environment_without_repository",
     "record_code",
 ]

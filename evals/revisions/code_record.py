@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -73,6 +73,19 @@ def changed_files(root: Path) -> list[str]:
     return sorted({record[3:] for record in records if record[:2] != "??" or counts_as_code(record[3:])})
 
 
+def edited_prompts(tree: Path, roots: Sequence[Path]) -> dict[Path, str]:
+    """Return the prompt's name for each tracked prompt file whose content differs between the checkouts at `roots`.
+
+    The keys are the files' paths in the working tree, whose top folder is `tree`.
+    """
+    edited = {}
+    for name in git_records(tree, "ls-files", "*.md", "*.txt"):
+        if prompt := _prompt_name(tree / name):
+            copies = {(root / name).read_text("utf-8", "replace") for root in roots if (root / name).is_file()}
+            edited |= {tree / name: prompt} if len(copies) > 1 else {}
+    return edited
+
+
 def _repository_files(root: Path) -> tuple[dict[str, str], bool]:
     """Return `(files, is_changed)` for the working tree at `root`.
 
@@ -119,10 +132,15 @@ def _is_skipped(folder: str) -> bool:
 
 def _is_input(path: Path, dataset: str | None, prompt: str | None) -> bool:
     """Return whether the file is the dataset, or a version of the prompt under test."""
-    if prompt and path.suffix in (".md", ".txt"):
+    return path.name == dataset or (prompt is not None and _prompt_name(path) == prompt)
+
+
+def _prompt_name(path: Path) -> str | None:
+    """Return the `name` in a prompt file's front matter, or None if the file is no prompt file."""
+    if path.suffix in (".md", ".txt"):
         with suppress(OSError), path.open("rb") as file:
-            return path.name == dataset or _PROMPT_NAME.findall(file.read(2000)) == [prompt.encode()]
-    return path.name == dataset
+            return next((name.decode(errors="replace") for name in _PROMPT_NAME.findall(file.read(2000))), None)
+    return None
 
 
 def _blob_id(path: Path) -> str:

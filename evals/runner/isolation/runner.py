@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import os
 import random
+import shlex
 import tempfile
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, nullcontext, suppress
@@ -11,6 +12,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self
 
+from ....core.backend import use
 from ....core.concurrency import call_nonblocking
 from ....core.display import shorten
 from ....core.errors import CheckreinError
@@ -19,10 +21,10 @@ from ....harness import Agent
 from ....harness.models import Model
 from ....harness.programs import load_program
 from ....tracing import flush
-from ....versions import Prompt, resolve
+from ....versions import Prompt, PromptRegistry, resolve
 from ....versions.lookup import PromptRef, is_registered
 from ...datasets.dataset import Case
-from ...revisions import WORKING_TREE, Checkout, Repository, check_out, record_code
+from ...revisions import WORKING_TREE, Checkout, Repository, check_out, edited_prompts, record_code
 from ...runs.trial import RunCode
 from ...scorers import Scorer
 from ..target import BoundTarget, Target, TargetRef, VersionSpec, distinct_labels, every_version
@@ -144,9 +146,11 @@ class IsolatedRunner(TrialRunner):
         repository = Repository.around(Path.cwd()) if revisions != [None] else None
         commits = [repository.commit_of(given or "") if repository else WORKING_TREE for given in revisions]
         versions: list[VersionSpec] = []
+        roots = []
         for number, (given, commit) in enumerate(zip(revisions, commits, strict=True)):
             name, python = "working-tree" if given == WORKING_TREE else given, pythons[number % len(pythons)]
             revision = self.open_revision(name or "", repository, commit, str(python) if python else None)
+            roots.append(revision.checkout.root)
             if revision.checkout.shared:
                 shared = shorten(", ".join(revision.checkout.shared), 300)
                 print_note(f"{name} uses these from the working tree, because git does not track them: {shared}")
@@ -165,6 +169,8 @@ class IsolatedRunner(TrialRunner):
                         prompt_file=files.get(id(version.prompt)),
                     )
                 )
+        if repository and not any(prompts) and not self.target.program:
+            _refuse_untested_prompts(edited_prompts(repository.root, roots))
         return versions
 
     def open_revision(
@@ -266,6 +272,23 @@ class IsolatedRunner(TrialRunner):
                 del self._groups[group]
         for each in running:
             await each.wait()
+
+
+def _refuse_untested_prompts(edited: dict[Path, str]) -> None:
+    """Raise `CheckreinError` if the revisions differ in the file of a registered prompt.
+
+    An agent gets such a prompt from the registry, so every revision would run the same text, and a gate would pass the
+    edit without testing it. `edited` has the prompt's name for each prompt file that differs.
+    """
+    registered = {each.prompt.name for each in use(PromptRegistry).versions()} if edited else set()
+    for path, name in edited.items():
+        if name in registered:
+            file = os.path.relpath(path)
+            raise CheckreinError(
+                f"The revisions differ in {file}, but an agent gets the prompt {name} from the registry, and would "
+                f"ignore that edit. Add --prompt {shlex.quote(file)} to test it, or --prompt {name}@production to "
+                "compare only the code."
+            )
 
 
 def _prompt_in(revision: Revision, ref: PromptRef) -> Prompt:

@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 
 from checkrein.core import CheckreinError
+from checkrein.core.backend import use
 from checkrein.evals import compare, evaluate, load_run
 from checkrein.tracing.store import load_trace
+from checkrein.versions import PromptRegistry, read_prompt_file
 from support.commands import CHECKREIN, checkrein, checkrein_json
 from support.model_server import calls, failure
 from support.outside import CHECKOUT, absent, program
@@ -69,6 +71,23 @@ def test_two_revisions_take_turns_in_processes_of_their_own_and_leave_the_checko
     latency = compare(old, new).metrics[-1]
     assert (latency.name, latency.cases, latency.missing_baseline) == ("latency", 11, 0)
     assert load_trace(old.trials[0].trace_id).output == "old"
+
+
+@slow
+def test_an_edit_to_a_registered_prompts_file_is_not_ignored():
+    prompt = "---\nname: support\nversion: 1.0.0\n---\n"
+    agent = returning("get_prompt('support@production').render()", "from checkrein.harness import get_prompt")
+    reader = returning("open('support.md').read()[-3:]")
+    commit({"agent.py": agent, "reader.py": reader, "support.md": prompt + "old"})
+    registered = read_prompt_file(Path("support.md"))
+    write({"support.md": prompt + "new"})
+    assert outputs(evaluate("reader.py:answer", ONE, rev=["main", "."])) == ["old", "new"]
+
+    use(PromptRegistry).add(registered)
+    use(PromptRegistry).label("support@1.0.0", "production")
+    with pytest.raises(CheckreinError, match=r"differ in support\.md.*Add --prompt support\.md"):
+        evaluate("agent.py:answer", ONE, rev=["main", "."])
+    assert outputs(evaluate("agent.py:answer", ONE, rev=["main", "."], prompt="support.md")) == ["old", "new"]
 
 
 @slow
