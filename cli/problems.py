@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -138,7 +139,8 @@ def _show(report: ProblemReport) -> None:
     if len(report.problems) < report.total:
         note(f"Listed {len(report.problems):,} of {report.total:,}. Use --limit for more.")
     if report.problems or (report.reading and report.reading.problems):
-        note("To select a problem's tasks, add --problem ID and the same filters to `traces`, `cost` or `dataset`.")
+        of_run = f" --run {shlex.quote(report.filter.run)}" if report.filter.run else ""
+        note(f"To select a problem's tasks, give --problem ID{of_run} to `traces`, `cost` or `dataset`.")
 
 
 def _show_reading(report: ProblemReport, reading: ModelReading) -> None:

@@ -15,7 +15,7 @@ _ERROR_START = re.compile(
     r"failed to)\b|[A-Z]\w*(?:Error|Exception)[:(]|Traceback \(most recent call last\))"
 )
 _MESSAGE_IN_BODY = re.compile(r"""["']message["']:\s*(["'])(.+?)(?<!\\)(?:\1|$)""")
-_HTTP_STATUS = r"(?i:\b(?:HTTP|status|code|error)):?\ [45]\d\d\b"
+_HTTP_STATUS = r"(?i:\b(?:HTTP|status|code|error|returned|responded(?:\ with)?)):?\ [45]\d\d\b"
 _VARYING = re.compile(
     rf"""(?P<kept>{_HTTP_STATUS}|^[45]\d\d\b)
     | (?P<url>\bhttps?://\S+)

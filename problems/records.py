@@ -182,6 +182,7 @@ class ProblemReport:
         bad: The condition for a bad task, if there is one.
         scored_tasks: The number of tasks that have that score.
         bad_tasks: The number of those that are bad.
+        unexplained_tasks: The number of bad tasks that are in no problem.
         units: The number of distinct cases or users among the scored tasks. Each counts once in the tests.
         sample: The trace ids of a random sample of the tasks that are in no problem, if the query asked for one. If
             `bad` is set, only bad tasks are sampled.
@@ -198,6 +199,7 @@ class ProblemReport:
     bad: ScoreBound | None = None
     scored_tasks: int = 0
     bad_tasks: int = 0
+    unexplained_tasks: int = 0
     units: int = 0
     sample: list[str] = field(default_factory=list)
     sampled_from: int = 0

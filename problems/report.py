@@ -22,6 +22,8 @@ def caveats(report: ProblemReport) -> list[str]:
             f"{plural(report.without_content, 'task')} had no recorded input. Without content, the search finds only "
             "errors, limits, cut-off answers and costs."
         )
+    if report.unexplained_tasks:
+        notes.append(f"No problem accounts for {report.unexplained_tasks:,} of the tasks with {report.bad}.")
     if report.units < report.scored_tasks:
         notes.append(
             f"The scored tasks come from {plural(report.units, 'case or user', 'cases or users')}. Each counts once as "

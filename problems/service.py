@@ -55,7 +55,9 @@ class Problems(Service):
         with self.catalog.read() as db:
             stored = {row["id"]: row for row in db.execute("SELECT * FROM problems")}
         groups, shown = group_findings(scan, discoveries), []
+        is_unexplained = scan.is_bad.copy()
         for group in groups:
+            is_unexplained[group.tasks] = False
             row = stored.get(group.lead.problem_id(scan.bad))
             state = _state(row, int(scan.starts[group.tasks[-1]]))
             if query.with_closed or state in ("open", "returned"):
@@ -76,6 +78,7 @@ class Problems(Service):
             bad=scan.bad,
             scored_tasks=int(scan.is_scored.sum()),
             bad_tasks=int(scan.is_bad.sum()),
+            unexplained_tasks=int(is_unexplained.sum()),
             units=len(np.unique(scan.units[scan.is_scored])),
             sample=sample,
             sampled_from=sampled_from,

@@ -117,6 +117,12 @@ def test_tau_bench_fails_around_book_reservation_and_not_around_transfers():
     assert "transfer_to_human_agents" not in printed and "cause" not in printed
 
 
+def test_bad_tasks_that_are_in_no_problem_are_counted():
+    keep(*Task(1).ends(""), *Task(2).ends("Yes."), *Task(3).ends("Yes."))
+    score({Task(number).trace_id: number == 3 for number in (1, 2, 3)})
+    assert "No problem accounts for 1 of the tasks" in checkrein("problems", "--score", "resolved<1").stderr
+
+
 def test_a_problem_has_its_figures():
     def task(number):
         labels = {names.USER: f"u{number % 50}", names.RELEASE: f"v{number // 25}"}

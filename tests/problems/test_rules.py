@@ -24,6 +24,7 @@ def test_errors_are_grouped_by_their_cause():
         "No customer named <name>": ["No customer named Ann Lee", "No customer named Bo"],
         "HTTP 503 from <url>": ["HTTP 503 from https://example.com/a?b=1", "HTTP 503 from https://example.com/c"],
         "HTTP 404 from <url>": ["HTTP 404 from https://example.com/a"],
+        "billing returned 503": ["billing returned 503"],
         "KeyError: <text>": ["KeyError: 'red'", "KeyError: 'dark blue'"],
         "Cannot open <path> after <number> s": ["Cannot open /srv/a.txt after 1.5 s", "Cannot open /x/y/z after 12 s"],
         "It doesn't accept ids <number>": ["It doesn't accept ids 1, 2, 3", "It doesn't accept ids 4"],
