@@ -78,11 +78,12 @@ def edited_prompts(tree: Path, roots: Sequence[Path]) -> dict[Path, str]:
 
     The keys are the files' paths in the working tree, whose top folder is `tree`.
     """
-    edited = {}
+    edited: dict[Path, str] = {}
     for name in git_records(tree, "ls-files", "*.md", "*.txt"):
         if prompt := _prompt_name(tree / name):
             copies = {(root / name).read_text("utf-8", "replace") for root in roots if (root / name).is_file()}
-            edited |= {tree / name: prompt} if len(copies) > 1 else {}
+            if len(copies) > 1:
+                edited[tree / name] = prompt
     return edited
 
 
