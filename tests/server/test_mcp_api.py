@@ -15,6 +15,7 @@ from zoneinfo import ZoneInfo
 import jsonschema
 import pytest
 from mcp import Client, StdioServerParameters
+from opentelemetry.trace import NoOpTracer
 
 from checkrein.core.backend import use
 from checkrein.core.workspace import current_workspace
@@ -32,6 +33,12 @@ from support.traffic import Simulation, register
 
 TOOLS = ["problems", "traces", "trace", "cost", "runs", "compare", "rollouts", "sql"]
 MARKED = re.compile(r"(.*)\n<(untrusted-data-[0-9a-f]{16})>\n([^\n]*)\n</\2>\n(.*)", re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def untraced_sdk(monkeypatch):
+    """Another test may have set the global tracer provider, which would store the SDK's own spans as tasks."""
+    monkeypatch.setattr("mcp.shared._otel._tracer", NoOpTracer())
 
 
 class Reply:
