@@ -64,6 +64,21 @@ RECENT_DECISION_SECONDS = 600  # the alert for a decision this recent may still 
 Name = Annotated[
     str, typer.Argument(metavar="NAME", help="A prompt's or a watched agent's name. Its latest rollout is used.")
 ]
+EnvOption = Annotated[str | None, typer.Option(help="Use only the traffic of this environment.")]
+MarginOption = Annotated[
+    float,
+    typer.Option(
+        help="The largest acceptable harm. 0.05 allows the failure rate to rise by 5 percentage points, and a "
+        "score to fall by 5% of its range."
+    ),
+]
+SloOption = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="The latency above which a task counts as slow.  [default: the baseline's p95]"),
+]
+SkipOption = Annotated[
+    list[str] | None, typer.Option(metavar="GUARD", help="Turn off the guard `latency` or `cost`. May be repeated.")
+]
 AnyName = Annotated[
     str | None, typer.Argument(metavar="[NAME]", help="A prompt's or a watched agent's name. Omit it for all rollouts.")
 ]
@@ -156,23 +171,10 @@ def start(
             "longest task takes.",
         ),
     ] = "10m",
-    env: Annotated[str | None, typer.Option(help="Use only the traffic of this environment.")] = None,
-    margin: Annotated[
-        float,
-        typer.Option(
-            help="The largest acceptable harm. 0.05 allows the failure rate to rise by 5 percentage points, and a "
-            "score to fall by 5% of its range."
-        ),
-    ] = 0.05,
-    slo: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TIME", help="The latency above which a task counts as slow.  [default: the baseline's p95]"
-        ),
-    ] = None,
-    skip: Annotated[
-        list[str] | None, typer.Option(metavar="GUARD", help="Turn off the guard `latency` or `cost`. May be repeated.")
-    ] = None,
+    env: EnvOption = None,
+    margin: MarginOption = 0.05,
+    slo: SloOption = None,
+    skip: SkipOption = None,
     ramp_after: Annotated[
         int | None,
         typer.Option(

@@ -9,7 +9,7 @@ import typer
 
 from ..core.errors import CheckreinError, UnavailableError
 from .output import JsonFlag, note
-from .rollout import keep_controlled, print_headline, print_report
+from .rollout import EnvOption, MarginOption, SkipOption, SloOption, keep_controlled, print_headline, print_report
 
 if TYPE_CHECKING:
     from ..rollouts import RolloutStatus
@@ -55,23 +55,10 @@ def watch(
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="Include the stored traces from this time on, such as 2h.")
     ] = None,
-    env: Annotated[str | None, typer.Option(help="Use only the traffic of this environment.")] = None,
-    margin: Annotated[
-        float,
-        typer.Option(
-            help="The largest acceptable harm. 0.05 allows the failure rate to rise by 5 percentage points, and a "
-            "score to fall by 5% of its range."
-        ),
-    ] = 0.05,
-    slo: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TIME", help="The latency above which a task counts as slow.  [default: the baseline's p95]"
-        ),
-    ] = None,
-    skip: Annotated[
-        list[str] | None, typer.Option(metavar="GUARD", help="Turn off the guard `latency` or `cost`. May be repeated.")
-    ] = None,
+    env: EnvOption = None,
+    margin: MarginOption = 0.05,
+    slo: SloOption = None,
+    skip: SkipOption = None,
     max_time: Annotated[
         str, typer.Option(metavar="TIME", help="End the watch with no verdict after this long.")
     ] = "7d",

@@ -94,7 +94,9 @@ def _show(result: DecidingStep, trace: Trace, source: str) -> None:
     if result.by_step:
         columns = ["steps kept", "succeeded", "failed", *(["blocked"] if result.blocked else [])]
         rows = [(each.step - 1, each.succeeded, each.failed, each.blocked) for each in result.by_step]
-        show("", *["All forks, including those that chose the step and so are not in its rates:"] * bool(result.step))
+        show("")
+        if result.step:
+            show("All forks, including those that chose the step and so are not in its rates:")
         show_table(columns, [list(map(str, row[: len(columns)])) for row in rows], numbers=columns)
     note(f"Ran {plural(result.forks, 'fork')} (cost: {dollars(result.cost_usd, result.unpriced_calls)}).")
     if result.passing_fork:
