@@ -6,9 +6,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from checkrein.tracing.clickhouse import ClickHouseClient as ClickHouse
-from checkrein.tracing.sdk import flush_all
 from support.clickhouse import running_clickhouse
 from support.embedders import embedder, real_embedder  # noqa: F401 (fixtures)
+from support.isolation import finish_deliveries, isolation  # noqa: F401 (a fixture)
 from support.local_model import local_model, local_model_url  # noqa: F401 (fixtures)
 from support.model_server import ModelServer
 from support.server import Server
@@ -35,8 +35,6 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")  # or botocore asks for cloud credentials
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "no-vocabulary")  # so that counts are the same on every machine
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "no-models")  # as on a fresh machine
-    monkeypatch.setattr("checkrein.versions.traffic._pollers", {})  # start with no cached labels
-    monkeypatch.setattr("checkrein.core.concurrency._idle_runners", [])  # and with no connection on an event loop
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -88,7 +86,6 @@ def _clickhouse_server(tmp_path_factory):
 @pytest.fixture
 def clickhouse_url(_clickhouse_server):
     """Yield the address of a ClickHouse database that does not exist yet."""
-    flush_all(1)  # or an earlier test's queued spans would go to the store that CHECKREIN_STORE names next
     yield (url := f"{_clickhouse_server}/test_{uuid.uuid4().hex}")
     server = ClickHouse(url)
     server.run(f"DROP DATABASE IF EXISTS {server.database} SYNC")
@@ -99,6 +96,11 @@ def engine(request, project, monkeypatch):
     if (name := getattr(request, "param", "files")) == "clickhouse":
         monkeypatch.setenv("CHECKREIN_STORE", request.getfixturevalue("clickhouse_url"))
     return name
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown():
+    finish_deliveries()  # while the test's fixtures, such as its server, still exist
 
 
 def pytest_addoption(parser):

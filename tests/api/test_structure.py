@@ -12,7 +12,8 @@ from support.sources import classes, modules
 # The public API and the OpenAPI document each have an `Approval`, and neither may change its name.
 NAMES_USED_TWICE = {"Approval"}
 
-# The modules inside a sub-package that tests may import, to lower a threshold, inject a failure or wait for a thread.
+# The modules inside a sub-package that tests may import, to lower a threshold, inject a failure, wait for a thread or
+# reset global state.
 INTERNALS_USED_BY_TESTS = {
     "checkrein.cli.demo.shop",
     "checkrein.dashboard.pages.sql",
@@ -23,7 +24,9 @@ INTERNALS_USED_BY_TESTS = {
     "checkrein.harness.teams.team",
     "checkrein.tracing.clickhouse.storage",
     "checkrein.tracing.queries.export_pages",
+    "checkrein.tracing.sdk.hooks.dispatch",
     "checkrein.tracing.sdk.outbox",
+    "checkrein.tracing.sdk.provider",
     "checkrein.tracing.storage.compaction",
     "checkrein.tracing.storage.engine",
     "checkrein.tracing.storage.erasure",
@@ -33,6 +36,7 @@ INTERNALS_USED_BY_TESTS = {
     "checkrein.tracing.storage.media",
     "checkrein.tracing.storage.segments",
     "checkrein.tracing.store.remapping",
+    "checkrein.tracing.store.storages",
     "checkrein.tracing.traces.finalize",
 }
 
