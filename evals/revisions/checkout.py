@@ -5,6 +5,7 @@ work: `git worktree` would write to the user's `.git`, and `git archive` would l
 `export-ignore`.
 """
 
+import itertools
 import os
 import re
 import shutil
@@ -16,7 +17,8 @@ from ...core.errors import CheckreinError
 from .git import GitError, git, git_records
 from .repository import WORKING_TREE, Repository
 
-MAX_COPIED_BYTES = 8 << 20  # a larger file is linked instead
+# A git-ignored file or folder is copied within these limits, and otherwise linked.
+MAX_COPIED_BYTES, MAX_COPIED_FILES = 512 << 20, 20_000
 _SUBMODULE_MODE = "160000"
 
 # These were made from the working tree's code. A revision that got them would run that code instead of its own.
@@ -47,6 +49,12 @@ class Checkout:
     @property
     def is_copy(self) -> bool:
         return self.root != self.tree
+
+    @property
+    def linked_data(self) -> list[str]:
+        """The entries of `shared` that were too large to copy, so that a write to them changes the working tree."""
+        links = (name for name in self.shared if (self.root / name).is_symlink())
+        return [name for name in links if not _is_environment(self.root / name)]
 
     def counterpart(self, path: str | Path) -> Path:
         """Translate a `path` in the user's working tree to the same file's path in this checkout.
@@ -170,7 +178,8 @@ def _cleared(root: Path, name: str) -> Path:
 def _share(tree: Path, root: Path, prefix: str = "") -> Iterator[str]:
     """Copy or link git-ignored files, such as local data, from the working tree `tree` to the checkout `root`.
 
-    Yield the relative path of each one. Build outputs and caches are left out.
+    Yield the relative path of each one. Build outputs and caches are left out. With a copy, what one revision writes
+    reaches neither the working tree nor another revision.
 
     A file that is neither tracked nor ignored is part of the change under test, so it is left out too, unless it
     belongs to the environment, as `.env` and `.venv` do.
@@ -183,10 +192,12 @@ def _share(tree: Path, root: Path, prefix: str = "") -> Iterator[str]:
             _cleared(root, name)
             if source.name == "node_modules" and source.is_dir():
                 _link_packages(source, destination, tree, root)
-            elif source.is_file() and source.stat().st_size <= MAX_COPIED_BYTES:
-                shutil.copy(source, destination)
-            else:
+            elif root.is_relative_to(source) or not _should_copy(source):  # the temporary folder may be inside it
                 destination.symlink_to(source, source.is_dir())
+            elif source.is_dir():
+                shutil.copytree(source, destination, symlinks=True, ignore=_special_files)
+            else:
+                shutil.copy(source, destination)
             with (root / ".git/excluded").open("ab") as excluded:
                 excluded.write(b"/" + re.sub(rb"[][*?\\ ]", rb"\\\g<0>", os.fsencode(name)) + b"\n")
             yield prefix + name
@@ -194,6 +205,27 @@ def _share(tree: Path, root: Path, prefix: str = "") -> Iterator[str]:
     for name in _submodules(root, "HEAD"):
         if (tree / name / ".git").exists() and (root / name / ".git").exists():
             yield from _share(tree / name, root / name, f"{prefix}{name}/")
+
+
+def _should_copy(source: Path) -> bool:
+    """Return whether a git-ignored file or folder is small enough to copy, and is not a Python environment."""
+    if not source.is_dir():
+        return source.is_file() and source.stat().st_size <= MAX_COPIED_BYTES
+    if _is_environment(source):
+        return False
+    files = list(itertools.islice(source.rglob("*"), MAX_COPIED_FILES + 1))
+    return len(files) <= MAX_COPIED_FILES and sum(file.lstat().st_size for file in files) <= MAX_COPIED_BYTES
+
+
+def _is_environment(folder: Path) -> bool:
+    """Return whether `folder` is a virtual environment or a conda environment."""
+    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").is_dir()
+
+
+def _special_files(folder: str, names: list[str]) -> list[str]:
+    """Return the `names` in `folder` that cannot be copied, such as a database server's socket."""
+    paths = (Path(folder, name) for name in names)
+    return [path.name for path in paths if not (path.is_symlink() or path.is_file() or path.is_dir())]
 
 
 def _link_packages(source: Path, destination: Path, tree: Path, root: Path) -> None:

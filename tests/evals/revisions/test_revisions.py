@@ -151,6 +151,24 @@ def test_overrides_outages_and_a_simulated_user_cross_to_the_process(model_serve
     assert (talk.ending, down.outcome) == ("goal_met", "missing")
 
 
+def test_what_a_revision_writes_to_an_ignored_folder_reaches_no_other_revision(capsys):
+    agent = """
+        from pathlib import Path
+        def answer(text):
+            saved = Path("index/answer")
+            saved.exists() or saved.write_text(Path("index/start").read_text() + "WORD")
+            return saved.read_text()
+    """
+    commit({"agent.py": agent.replace("WORD", "old"), ".gitignore": "index/\nweights/\n"})
+    write({"agent.py": agent.replace("WORD", "new"), "index/start": "the ", "weights/model": ""})
+    os.mkfifo("index/pipe")
+    os.truncate("weights/model", 513 << 20)  # a sparse file, which takes no space
+
+    assert outputs(evaluate("agent.py:answer", ONE, rev=["main", "."])) == ["the old", "the new"]
+    assert Path("index/answer").read_text() == "the new"
+    assert "what main writes to them stays there: weights" in " ".join(capsys.readouterr().err.split())
+
+
 @slow
 @pytest.mark.parametrize("install", ["path", "finder", "copy"])
 def test_an_installed_project_is_imported_from_the_revision(install, project, tmp_path_factory, monkeypatch):
