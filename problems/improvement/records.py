@@ -14,6 +14,7 @@ class PromptProposal:
     template: str | None
     refusal: str | None = None
     cost_usd: float = 0.0
+    sources: list[str] = field(default_factory=list)  # the trace ids of the trials that the proposer read
 
 
 @dataclass
@@ -40,4 +41,5 @@ class ImprovementRecord:
     stopped: str | None = None  # why the search ended
     chosen: str | None = None  # the template for the final comparison; once set, the held-out cases count as used
     has_verdict: bool = False
+    is_pruned: bool = False  # whether `prune` has deleted the text of `proposals` and `chosen`
     earlier_tests: int = 0  # how many other improvements had used any of the held-out cases when the search ended

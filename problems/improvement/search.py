@@ -206,7 +206,7 @@ class PromptSearch:
         cost = self._add_cost(traces)
         if reply is not None:
             template, refusal = self._proposer.read(reply, traces)
-            record.proposals.append(PromptProposal(template, refusal, cost))
+            record.proposals.append(PromptProposal(template, refusal, cost, sources))
             use(ImprovementLog).save(record)
             about = f"was refused. {refusal}" if refusal else f"is based on {plural(len(failed), 'failed trial')}."
             print_note(f"Proposal {len(record.proposals)} of at most {self._max_proposals} {about}")

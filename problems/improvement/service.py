@@ -1,10 +1,13 @@
 """`ImprovementLog`, the service that stores the progress of improvements."""
 
+import json
+from dataclasses import replace
+
 from pydantic import TypeAdapter
 
 from ...core.jsontext import to_json
 from ...core.service import Service, operation
-from .records import ImprovementRecord
+from .records import ImprovementRecord, PromptProposal
 
 _RECORD = TypeAdapter(ImprovementRecord)
 
@@ -14,16 +17,30 @@ class ImprovementLog(Service):
 
     @operation("ingest", also="read")
     def save(self, record: ImprovementRecord) -> None:
-        """Store an improvement's progress, in place of what was stored for it before."""
+        """Store an improvement's progress, in place of what was stored for it before.
+
+        The text of its proposals is stored separately, so that `prune` can delete it. Once deleted, it stays deleted.
+        """
+        blank = [PromptProposal(None, cost_usd=each.cost_usd) for each in record.proposals]
+        content = to_json(replace(record, proposals=blank, chosen=record.chosen and ""))
+        proposals = to_json({"proposals": record.proposals, "chosen": record.chosen})
         with self.catalog.write() as db:
             db.execute(
-                "INSERT INTO improvements VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET content = excluded.content",
-                (record.id, record.prompt, to_json(record)),
+                """
+                INSERT INTO improvements VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE
+                SET content = excluded.content, proposals = iif(proposals IS NULL, NULL, excluded.proposals)
+                """,
+                (record.id, record.prompt, content, proposals),
             )
+            sources = {(trace_id, record.id) for each in record.proposals for trace_id in each.sources}
+            db.executemany("INSERT OR IGNORE INTO improvement_sources VALUES (?, ?)", sources)
 
     @operation("read")
     def records(self, prompt: str) -> list[ImprovementRecord]:
         """Return the stored improvements of the prompt named `prompt`, for all its versions, newest first."""
         with self.catalog.read() as db:
-            rows = db.execute("SELECT content FROM improvements WHERE prompt = ? ORDER BY rowid DESC", (prompt,))
-            return [_RECORD.validate_json(content) for (content,) in rows]
+            query = "SELECT content, proposals FROM improvements WHERE prompt = ? ORDER BY rowid DESC"
+            return [
+                _RECORD.validate_python(json.loads(content) | (json.loads(text) if text else {"is_pruned": True}))
+                for content, text in db.execute(query, (prompt,))
+            ]

@@ -176,6 +176,11 @@ def improve(
 
 def _record_to_resume(records: list[ImprovementRecord], fingerprint: str) -> ImprovementRecord:
     if found := next((record for record in records if record.fingerprint == fingerprint), None):
+        if found.is_pruned:
+            raise CheckreinError(
+                "This improvement cannot be resumed. Its proposals were deleted when trials that they may quote were "
+                "pruned. Leave out --resume."
+            )
         return found
     raise CheckreinError(
         "There is no improvement to resume with this target, prompt, dataset, scorers and repeats. "

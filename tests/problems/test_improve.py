@@ -11,7 +11,7 @@ from checkrein.cli.demo import SimulatedModel, shop
 from checkrein.core.backend import use
 from checkrein.core.errors import CheckreinError
 from checkrein.harness import Agent, ScriptedModel, get_prompt, tool
-from checkrein.problems.improvement import improve
+from checkrein.problems.improvement import ImprovementLog, improve
 from checkrein.tracing.queries import PruneRequest
 from checkrein.tracing.store import Store, load_trace
 from checkrein.versions import PromptRegistry, read_prompt_file, resolve
@@ -187,8 +187,9 @@ def test_the_draft_keeps_the_front_matter_and_every_call_is_paid_for_once(quiz, 
     assert len(quiz.requests) == calls
 
 
-def test_pruning_any_quoted_trial_removes_the_proposers_trace(quiz):
+def test_pruning_any_quoted_trial_removes_the_proposers_trace_and_its_proposals(quiz):
     checkrein(*COMMAND, "--out=new.md")
+    assert GOOD in str(use(ImprovementLog).records("quiz"))
     (asked,) = checkrein_json("traces", "--where=purpose=proposer")
     request = str(load_trace(asked["trace_id"]).input)
     trials = checkrein_json("traces", "--where=purpose=eval", "--limit=999")
@@ -197,6 +198,12 @@ def test_pruning_any_quoted_trial_removes_the_proposers_trace(quiz):
     assert len(set(part("input", request))) > 1 and quoted
     use(Store).prune(PruneRequest(trace_ids=quoted))
     assert checkrein_json("traces", "--where=purpose=proposer") == []
+    assert "Say yes" not in str(use(ImprovementLog).records("quiz"))
+    arguments = {"prompt": "quiz.md", "proposer": "openai:teacher"}
+    with pytest.raises(CheckreinError, match="proposals were deleted"):
+        improve("app.py:answer", "cases.csv", resume=True, **arguments)
+    with pytest.raises(CheckreinError, match="--retest"):  # the held-out cases still count as used
+        improve("app.py:answer", "cases.csv", **arguments)
 
 
 @pytest.mark.slow
