@@ -43,6 +43,18 @@ ExportView = Literal["spans", "traces", "scores"]
 FIRST_PAGE = (-1, "")
 
 
+def check_key(key: str) -> None:
+    """Raise CheckreinError unless `key` is one of `KEYS`, or `meta.NAME`."""
+    if key not in KEYS and not key.startswith(METADATA_KEY_PREFIX):
+        raise CheckreinError(f"{key!r} is not a key. The keys are: {', '.join(KEYS)} and {METADATA_KEY_PREFIX}NAME.")
+
+
+def check_status(status: str | None) -> None:
+    """Raise CheckreinError if `status` is given, and is not one of `STATUSES`."""
+    if status and status not in STATUSES:
+        raise CheckreinError(f"{status!r} is not a status. The statuses are: {', '.join(STATUSES)}.")
+
+
 def parse_where(conditions: Iterable[str]) -> dict[str, list[str | None]]:
     """Parse conditions such as `user=u7` for `Filter.where`.
 
