@@ -34,6 +34,10 @@ if TYPE_CHECKING:
 
 
 _SIMULATED_RATE = Rate.of(SIMULATED, input=1.0, output=4.0)
+_OTHER_SIMULATED_RATES: dict[str | None, Rate] = {
+    "simulated-small": Rate.of(SIMULATED, input=0.25, output=1.0),
+    "simulated-large": Rate.of(SIMULATED, input=5.0, output=20.0),
+}
 
 
 def price_lines(model: str) -> str:
@@ -93,7 +97,7 @@ class PriceList:
         if own := self._own_rate(key):
             return [own]
         if key.provider == SIMULATED:
-            return [_SIMULATED_RATE]
+            return [_OTHER_SIMULATED_RATES.get(key.model, _SIMULATED_RATE)]
         from .list_prices import list_rates
 
         return list_rates(key)
