@@ -2,7 +2,7 @@
 
 - `protocol.py` lists the tools, and serves them on the official SDK. Add a new tool there.
 - `trace_tools.py` and `release_tools.py` are the tools. They call only operations that a `read` key may call.
-- `arguments.py` has the arguments that the tools share.
+- `arguments.py` has the arguments that every tool takes. The filters are in `server/selection.py`.
 - `answers.py` writes every answer. It bounds the size, and marks the data as untrusted.
 """
 

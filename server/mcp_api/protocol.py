@@ -124,7 +124,7 @@ def _describe(name: str, zone: ZoneInfo) -> mcp_types.Tool:
         input_schema={
             "type": "object",
             "properties": properties,
-            "required": [key for key in schema["required"] if key != "time_zone"],
+            "required": schema.get("required", []),
             "additionalProperties": False,
         },
         annotations=_READS,

@@ -11,7 +11,6 @@ from zoneinfo import ZoneInfo
 from pydantic import Field
 
 from ...core.backend import use
-from ...evals.comparisons.comparison import compare_each
 from ...evals.comparisons.results import CaseChange
 from ...evals.runs.run import stored_runs
 from ...evals.runs.run_log import RunListing, RunLog
@@ -21,6 +20,8 @@ from ...rollouts.records import GuardEvidence, RolloutStatus
 from ...rollouts.report import headline, is_stale
 from ...rollouts.service import Rollouts
 from ...rollouts.shadow import compare_shadow
+from ..readings import compare_stored
+from ..selection import PairArguments
 from .answers import ToolAnswer, iso_time, with_iso_times
 from .arguments import PageArguments
 
@@ -53,11 +54,8 @@ def runs(arguments: RunsArguments) -> ToolAnswer:
     return ToolAnswer(_run(run.info, zone) | figures, items, len(trials), how_to_read=_READ_THE_TRACE)
 
 
-class CompareArguments(PageArguments):
-    baseline: str = Field(description="The name of the existing version's run.")
-    candidate: str = Field(description="The name of the run to test against it.")
-    score: str | None = Field(None, description="The score that decides. It defaults to the baseline's first score.")
-    margin: float | None = Field(None, description="The largest acceptable loss. 0.05 is five points of a pass rate.")
+class CompareArguments(PairArguments, PageArguments):
+    pass
 
 
 def compare(arguments: CompareArguments) -> ToolAnswer:
@@ -66,8 +64,7 @@ def compare(arguments: CompareArguments) -> ToolAnswer:
     The verdict is better, worse, inconclusive or, with a margin, equivalent. Inconclusive does not mean that the
     versions are equal. The items are the cases whose score changed, largest loss first, and then the flaky cases.
     """
-    baseline, candidate = stored_runs([arguments.baseline, arguments.candidate])
-    [comparison] = compare_each(baseline, [candidate], arguments.margin, arguments.score)
+    comparison = compare_stored(arguments)
     summary = comparison.to_dict()
     summary |= {key: len(summary[key]) for key in ("improved", "regressed", "flaky")}
     summary["tries"] = [{key: each[key] for key in _TRIES_FIELDS} for each in summary["tries"]]

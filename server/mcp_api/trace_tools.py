@@ -10,19 +10,20 @@ from zoneinfo import ZoneInfo
 from pydantic import Field
 
 from ...core.backend import use
-from ...core.errors import CheckreinError, NotFoundError
+from ...core.errors import NotFoundError
 from ...core.jsontext import to_json
-from ...evals.runs.run_log import RunLog, success_threshold
 from ...problems import Problem, ProblemQuery, Problems
 from ...problems.deciding_step import DecidingSteps, conclusion
 from ...problems.report import caveats, problem_cost_text, scope_sentence
 from ...tracing.queries import cost_text
-from ...tracing.queries.records import CostQuery, Filter, ScoreBound, Spend, TraceQuery
+from ...tracing.queries.records import Filter, Spend, TraceQuery
 from ...tracing.store import Store, load_trace
 from ...tracing.traces.finalize import TRACE_LABELS
 from ...tracing.traces.trace import Trace, TraceSpan
+from ..readings import check_run_exists, cost_with_notes, span_content, whole_cost
+from ..selection import GroupingArguments, SearchArguments, SelectionArguments
 from .answers import ToolAnswer, iso_time, with_iso_times
-from .arguments import KEY_NAMES, FilterArguments, PageArguments, SelectionArguments
+from .arguments import PageArguments
 
 # A whole span's JSON is sent in pieces of this many characters. One piece fits in an answer even if every character is
 # escaped.
@@ -32,13 +33,8 @@ PART_LENGTH = 1_400
 LISTED_WIDTH = 200
 
 
-class ProblemsArguments(FilterArguments):
-    bad_score: str | None = Field(
-        None,
-        description="Which tasks are bad, such as resolved<1. The search then also finds what goes with that score, "
-        "which need not be its cause. With run, it defaults to the run's primary score.",
-    )
-    include_closed: bool = Field(False, description="Include problems that were dismissed or fixed.")
+class ProblemsArguments(SearchArguments, PageArguments):
+    pass
 
 
 def problems(arguments: ProblemsArguments) -> ToolAnswer:
@@ -50,17 +46,14 @@ def problems(arguments: ProblemsArguments) -> ToolAnswer:
     has its number of tasks, what those tasks cost, and trace ids as examples. A task can have several problems, so do
     not add up their costs. To see a problem's tasks, pass its id as `problem` to `traces` or `cost`.
     """
-    bad = ScoreBound.parse(arguments.bad_score) if arguments.bad_score else None
-    if bad and bad.name == (arguments.bad_score or "").strip():
-        raise CheckreinError(f"bad_score needs a condition, such as {bad.name}<1.")
-    wanted, zone = arguments.to_filter(), arguments.zone
+    bad, wanted, zone = arguments.bad(), arguments.to_filter(), arguments.zone
     report = use(Problems).find(ProblemQuery(wanted, bad, arguments.offset + arguments.limit, arguments.include_closed))
     notes = [scope_sentence(report), *caveats(report)] if report.tasks else [_why_empty(wanted, zone)]
     items = [_problem(problem, zone) for problem in arguments.page(report.problems)]
     return ToolAnswer({"tasks": report.tasks, "notes": notes}, items, report.total, period=wanted)
 
 
-class TracesArguments(SelectionArguments):
+class TracesArguments(SelectionArguments, PageArguments):
     order: Literal["newest", "oldest", "slowest", "dearest"] = Field(
         "newest", description="The order of the list. dearest puts the most expensive first."
     )
@@ -115,8 +108,8 @@ def trace(arguments: TraceArguments) -> ToolAnswer:
     return ToolAnswer(summary, items, len(spans), how_to_read="To read a span whole, give its span_id.")
 
 
-class CostArguments(SelectionArguments):
-    by: list[str] = Field(["model"], min_length=1, description=f"The keys to group by. They are {KEY_NAMES}.")
+class CostArguments(GroupingArguments, PageArguments):
+    pass
 
 
 def cost(arguments: CostArguments) -> ToolAnswer:
@@ -125,13 +118,8 @@ def cost(arguments: CostArguments) -> ToolAnswer:
 
     It includes evaluations and judges, unless `where` has purpose=production.
     """
-    wanted, keys = arguments.selection(), list(dict.fromkeys(arguments.by))
-    success = success_threshold(wanted.run)
-    report = use(Store).cost(CostQuery(keys, wanted, True, success))
-    notes = cost_text.cost_notes(report)
-    if report.per_task:
-        notes += cost_text.per_task_sentences(report.per_task, success, "simulated" in report.total.sources)
-    notes += [*map(cost_text.saving_sentence, report.savings), *map(cost_text.inexact_sentence, report.inexact)]
+    wanted, keys = arguments.selection(), arguments.distinct_keys
+    report, notes = cost_with_notes(wanted, keys)
     if not (report.total.traces or report.apart):
         notes.append(_why_empty(wanted, arguments.zone))
     summary = {
@@ -167,14 +155,10 @@ def sql(arguments: SqlArguments) -> ToolAnswer:
 
 
 def _cost(priced_usd: float | None, unpriced_calls: int, text: str) -> dict[str, Any]:
-    """Return the JSON fields that report a cost.
-
-    `cost_usd` is None unless every call has a price, so that a partial sum is never mistaken for the total. A partial
-    sum goes in `priced_usd`.
-    """
+    """Return the JSON fields that report a cost. A partial sum goes in `priced_usd`, and not in `cost_usd`."""
     fields = {
         "cost": "unknown" if priced_usd is None else text,
-        "cost_usd": None if unpriced_calls else priced_usd,
+        "cost_usd": whole_cost(priced_usd, unpriced_calls),
         "unpriced_calls": unpriced_calls,
     }
     return fields | ({"priced_usd": priced_usd} if unpriced_calls and priced_usd is not None else {})
@@ -193,15 +177,8 @@ def _span(span: TraceSpan, zone: ZoneInfo, is_whole: bool) -> dict[str, Any]:
     fields = {"span_id": span.span.span_id, "start_time": iso_time(span.span.start_ns, zone)}
     content = {name: getattr(span, name) for name in ("depth", "step", "kind", "name", "duration_ms", "error")}
     if span.call == "model":
-        sent = span.input_messages if is_whole else span.input_messages[-1:]
         content |= {name: span.facts.get(name) for name in ("model", "input_tokens", "output_tokens")}
-        content |= {"input": sent or span.input, "output": span.output_message or span.output}
-    elif span.documents is not None:
-        content |= {"input": span.query, "documents": span.documents}
-    elif span.call:
-        content |= {"input": span.arguments, "output": span.result}
-    else:
-        content |= {"input": span.input, "output": span.output}
+    content |= span_content(span, all_messages=is_whole)
     if is_whole:
         content |= {"events": span.span.events, "attributes": span.span.attributes}
     spent = {"cost_usd": span.cost_usd, "cost_source": span.cost_source} if span.cost_source else {}
@@ -224,8 +201,7 @@ def _why_empty(wanted: Filter, zone: ZoneInfo) -> str:
     Without this message, an assistant that used the wrong period or folder might conclude that the agent has no
     problems.
     """
-    if wanted.run is not None:
-        use(RunLog).load(wanted.run)  # raises if there is no such run
+    check_run_exists(wanted)
     if times := use(Store).time_range(Filter()):
         return f"No task matches. The stored tasks began from {iso_time(times[0], zone)} to {iso_time(times[1], zone)}."
     return (
