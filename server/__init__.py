@@ -4,8 +4,9 @@ Start at `serve.py`, which sets the process up, and `routes.py`, which lists the
 
 - `otlp.py`, `scores_api.py` and `prompts_api.py` serve agents in any language.
 - `services.py` lists the services that a remote backend may call. Add a new service there.
-- `tasks_api/` is the REST API for hosted agents. Add a new REST route there.
-- `mcp_api/` is `checkrein mcp`, a separate process that serves a coding assistant.
+- `rest_app.py` serves the REST routes: `tasks_api/` for hosted agents, and `read_api/` for stored data.
+- `mcp_api/` is `checkrein mcp`, a separate process that serves a coding assistant. It shares `selection.py` and
+  `readings.py` with `read_api/`.
 - `access.py`, `limits.py` and `errors.py` apply to every request, through `context.py`.
 - `metrics.py` builds /metrics, and `jobs.py` lists the periodic jobs.
 - `destination.py` is where the routes store data: a workspace, or ClickHouse alone with `ingest_only.py`.

@@ -88,9 +88,7 @@ def http_error_response(request: Request, cause: Exception) -> Response:
 
 async def not_found(request: Request, _: Exception) -> Response:
     """Respond to a request whose path has no route."""
-    hint = (
-        "Spans go to /v1/traces, /v1/openapi.json describes the hosted agents, and the dashboard has a port of its own."
-    )
+    hint = "Spans go to /v1/traces, /v1/openapi.json describes the API, and the dashboard has a port of its own."
     return http_error_response(request, NotFoundError(f"There is nothing at {request.url.path}. {hint}"))
 
 

@@ -1,14 +1,19 @@
-"""The REST API for hosted agents: /v1/agents, /v1/tasks and /v1/openapi.json.
+"""The REST API for hosted agents: /v1/agents and /v1/tasks.
 
-To add a route, write a function in `routes.py`. FastAPI validates its parameters and adds it to the OpenAPI document.
-A new top-level path also needs an entry in `TASKS_API_PATHS` in `server/routes.py`.
-
-`request.py` checks each request's key and body, `watcher.py` serves long polls and event streams, and `app.py` builds
-the application. The server imports this package at its first request, because FastAPI and the harness load slowly.
+`routes.py` has the routes, `request.py` connects them to the task queue, and `watcher.py` serves long polls and event
+streams.
 """
 
-from .app import TasksApi
-from .request import MAX_BODY_BYTES
-from .routes import MAX_WAIT_SECONDS
+from ..rest_routes import MAX_BODY_BYTES
+from .routes import MAX_WAIT_SECONDS, router
+from .watcher import TaskWatcher
 
-__all__ = ["MAX_BODY_BYTES", "MAX_WAIT_SECONDS", "TasksApi"]
+__all__ = ["MAX_BODY_BYTES", "MAX_WAIT_SECONDS", "TaskWatcher", "router"]
+
+
+def __getattr__(name: str) -> object:
+    if name != "TasksApi":
+        raise AttributeError(name)
+    from importlib import import_module
+
+    return import_module("checkrein.server.rest_app").RestApi

@@ -1,19 +1,18 @@
 """The routes of the tasks API. Each function's docstring is its description in the OpenAPI document."""
 
 import contextlib
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field, JsonValue
 
 from ...core.errors import ConflictError
-from ...core.jsontext import to_json
-from ...core.wire import JSON
 from ...harness import control
 from ...harness.workers.queue import TaskQueue
 from ...harness.workers.records import EVENTS, HostedAgent, RequestModel, Submission, Task, TaskSearch
-from .request import MAX_BODY_BYTES, CheckedRequest, CheckedRoute, needs_scope
+from ..rest_routes import KEY_ERRORS, MAX_BODY_BYTES, Error, Responses, json_response, needs_scope
+from .request import TasksRequest, TasksRoute
 
 MAX_WAIT_SECONDS = 300
 EVENT_STREAM = "text/event-stream"
@@ -49,17 +48,8 @@ class Tasks(BaseModel):
     tasks: list[Task]
 
 
-class Error(BaseModel):
-    code: int = Field(description="A google.rpc.Code.")
-    message: str
-
-
-Responses = dict[int | str, dict[str, Any]]
-
-_ERRORS: Responses = {
+_ERRORS: Responses = KEY_ERRORS | {
     400: {"model": Error, "description": "The request is invalid, or the answer does not suit the waiting call."},
-    401: {"model": Error, "description": "The request has no valid key."},
-    403: {"model": Error, "description": "The key lacks this route's scope, or a page of another origin sent this."},
     404: {"model": Error, "description": "There is no such agent or task."},
     503: {
         "model": Error,
@@ -91,18 +81,18 @@ _EVENT_RESPONSES: Responses = {
 _RUN, _RUN_OR_APPROVE = needs_scope("run"), needs_scope("run", "approve")
 _APPROVE = needs_scope("approve") | {"requestBody": {"required": False}}
 
-router = APIRouter(prefix="/v1", route_class=CheckedRoute, responses=_ERRORS)
+router = APIRouter(prefix="/v1", route_class=TasksRoute, responses=_ERRORS)
 
 
 @router.get("/agents", response_model=Agents, openapi_extra=_RUN)
-async def list_agents(request: CheckedRequest) -> Response:
+async def list_agents(request: TasksRequest) -> Response:
     """List the hosted agents, with their numbers of workers and queued tasks."""
-    return _json(Agents(agents=await request.run(lambda queue: queue.agents())))
+    return json_response(Agents(agents=await request.run(lambda queue: queue.agents())))
 
 
 @router.post("/tasks", response_model=Task, responses=_SUBMIT_RESPONSES | _POST_ERRORS, openapi_extra=_RUN)
 async def submit_task(
-    request: CheckedRequest,
+    request: TasksRequest,
     body: Submission,
     query: Annotated[WaitQuery, Query()],
     key: Annotated[
@@ -117,24 +107,25 @@ async def submit_task(
 ) -> Response:
     """Queue a task, or the next turn of a conversation."""
     task, is_new = await request.run(lambda queue: queue.submit(body, key))
-    return _json(await request.wait(task, query.wait), 201 if is_new else 200, {"Location": f"/v1/tasks/{task.id}"})
+    location = {"Location": f"/v1/tasks/{task.id}"}
+    return json_response(await request.wait(task, query.wait), 201 if is_new else 200, location)
 
 
 @router.get("/tasks", response_model=Tasks, openapi_extra=_RUN_OR_APPROVE)
-async def list_tasks(request: CheckedRequest, query: Annotated[TaskSearch, Query()]) -> Response:
+async def list_tasks(request: TasksRequest, query: Annotated[TaskSearch, Query()]) -> Response:
     """List tasks, newest first."""
-    return _json(Tasks(tasks=await request.run(lambda queue: queue.tasks(query))))
+    return json_response(Tasks(tasks=await request.run(lambda queue: queue.tasks(query))))
 
 
 @router.get("/tasks/{id}", response_model=Task, openapi_extra=_RUN_OR_APPROVE)
-async def get_task(request: CheckedRequest, id: str, query: Annotated[WaitQuery, Query()]) -> Response:
+async def get_task(request: TasksRequest, id: str, query: Annotated[WaitQuery, Query()]) -> Response:
     """Read a task."""
-    return _json(await request.wait(await request.run(lambda queue: queue.task(id)), query.wait))
+    return json_response(await request.wait(await request.run(lambda queue: queue.task(id)), query.wait))
 
 
 @router.get("/tasks/{id}/events", response_class=Response, responses=_EVENT_RESPONSES, openapi_extra=_RUN_OR_APPROVE)
 async def stream_events(
-    request: CheckedRequest,
+    request: TasksRequest,
     id: str,
     query: Annotated[EventsQuery, Query()],
     last: Annotated[int | None, Header(alias="Last-Event-ID", ge=0, lt=2**63, description="Overrides `after`.")] = None,
@@ -149,24 +140,24 @@ async def stream_events(
 
 
 @router.post("/tasks/{id}/pause", response_model=Task, responses=_POST_ERRORS, openapi_extra=_RUN)
-async def pause_task(request: CheckedRequest, id: str) -> Response:
+async def pause_task(request: TasksRequest, id: str) -> Response:
     """Suspend a task. A queued task is suspended at once, and a running task when its current step ends."""
 
     def pause(queue: TaskQueue) -> Task:
         control.pause(id)
         return queue.task(id)
 
-    return _json(await request.run(pause))
+    return json_response(await request.run(pause))
 
 
 @router.post("/tasks/{id}/resume", response_model=Task, responses=_POST_ERRORS, openapi_extra=_RUN)
-async def resume_task(request: CheckedRequest, id: str) -> Response:
+async def resume_task(request: TasksRequest, id: str) -> Response:
     """Put a suspended task back in the queue."""
-    return _json(await request.run(lambda queue: queue.resume(id)))
+    return json_response(await request.run(lambda queue: queue.resume(id)))
 
 
 @router.post("/tasks/{id}/stop", response_model=Task, responses=_POST_ERRORS, openapi_extra=_RUN)
-async def stop_task(request: CheckedRequest, id: str) -> Response:
+async def stop_task(request: TasksRequest, id: str) -> Response:
     """Stop a task: a running task when its current step ends, and any other at once. An ended task is unchanged."""
 
     def stop(queue: TaskQueue) -> Task:
@@ -174,31 +165,26 @@ async def stop_task(request: CheckedRequest, id: str) -> Response:
             control.stop(id)
         return queue.task(id)
 
-    return _json(await request.run(stop))
+    return json_response(await request.run(stop))
 
 
 @router.post("/tasks/{id}/approve", response_model=Task, responses=_POST_ERRORS, openapi_extra=_APPROVE)
-async def approve_call(request: CheckedRequest, id: str, body: Approval) -> Response:
+async def approve_call(request: TasksRequest, id: str, body: Approval) -> Response:
     """Approve the tool call that a task is waiting on. If no other call is waiting, the task resumes."""
 
     def approve(queue: TaskQueue) -> Task:
         control.approve(id, **body.model_dump())
         return queue.requeue_if_answered(id)
 
-    return _json(await request.run(approve))
+    return json_response(await request.run(approve))
 
 
 @router.post("/tasks/{id}/reject", response_model=Task, responses=_POST_ERRORS, openapi_extra=_APPROVE)
-async def reject_call(request: CheckedRequest, id: str, body: Rejection) -> Response:
+async def reject_call(request: TasksRequest, id: str, body: Rejection) -> Response:
     """Reject the tool call that a task is waiting on. If no other call is waiting, the task resumes."""
 
     def reject(queue: TaskQueue) -> Task:
         control.reject(id, **body.model_dump())
         return queue.requeue_if_answered(id)
 
-    return _json(await request.run(reject))
-
-
-def _json(model: BaseModel, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    """Return a JSON response. `to_json` accepts any value that an agent returns, which FastAPI's encoder does not."""
-    return Response(to_json(model.model_dump()) + "\n", status, headers, JSON)
+    return json_response(await request.run(reject))

@@ -103,7 +103,7 @@ def test_an_evaluation_sent_as_a_log_event_is_a_score(server):
         ("/v1/traces", gzip.compress(b"{}")[:-4], {"Content-Encoding": "gzip"}, 400, "not whole gzip"),
         ("/v1/traces", zlib.compress(b"{}")[:-4], {"Content-Encoding": "deflate"}, 400, "not whole deflate"),
         ("/v1/traces", b"{}", {"Content-Encoding": "br"}, 415, "'br' is not read"),
-        ("/v1/traces", None, {}, 405, "takes POST"),
+        ("/v1/logs", None, {}, 405, "takes POST"),
         ("/v1/traces/v1/traces", b"{}", {}, 404, "Spans go to /v1/traces"),
     ],
 )

@@ -97,6 +97,8 @@ class ClickHouseMedia:
 class ClickHouseScores(ScoreTable):
     """Stores scores in ClickHouse. If several rows have the same score id, the last one written is used."""
 
+    _write_order = "written"
+
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
 
@@ -116,9 +118,9 @@ class ClickHouseScores(ScoreTable):
             for row in self.rows(f"trace_id IN {traces} OR (conversation IN {conversation_ids} AND trace_id IS NULL)")
         ]
 
-    def rows(self, where: str = "true", *parameters: str) -> list[tuple[Any, ...]]:
-        where = where.replace("?", "{}").format(*map(literal, parameters)) if parameters else where
-        query = f"SELECT {COLUMNS} FROM {self._tables['scores']} FINAL WHERE {where} ORDER BY time_ns, written"
+    def _select(self, clauses: str, parameters: Sequence[str | int]) -> list[tuple[Any, ...]]:
+        clauses = clauses.replace("?", "{}").format(*map(literal, parameters)) if parameters else clauses
+        query = f"SELECT {COLUMNS} FROM {self._tables['scores']} FINAL WHERE {clauses}"
         return list(zip(*self._tables.server.read(query).to_pydict().values(), strict=True))
 
     def graded_names(self) -> set[str]:

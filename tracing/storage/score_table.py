@@ -1,7 +1,7 @@
 """Scores in a workspace. They are kept in the catalog, since they are small and can be replaced."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ...core.catalog import Catalog
@@ -14,6 +14,8 @@ GRADED = "value NOT IN (0, 1) OR low != 0 OR high != 1"
 
 class ScoreTable:
     """The catalog's `scores` table."""
+
+    _write_order = "rowid"  # the column that orders scores of the same time
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
@@ -34,9 +36,11 @@ class ScoreTable:
 
     def rows(self, where: str = "true", *parameters: str) -> list[tuple[Any, ...]]:
         """Return the matching scores as tuples in the order of `Score`'s fields, oldest first."""
-        with self._catalog.read() as db:
-            query = f"SELECT {COLUMNS} FROM scores WHERE {where} ORDER BY time_ns, rowid"
-            return [tuple(row) for row in db.execute(query, parameters)]
+        return self._select(f"{where} ORDER BY time_ns, {self._write_order}", parameters)
+
+    def first(self, limit: int, where: str, *parameters: str | int) -> list[Score]:
+        """Return the first `limit` matching scores, in the order of their times and then of their ids."""
+        return [Score(*row) for row in self._select(f"{where} ORDER BY time_ns, id LIMIT {limit:d}", parameters)]
 
     def graded_names(self) -> set[str]:
         """Return the names of the scores that are not pass/fail.
@@ -52,3 +56,8 @@ class ScoreTable:
         change = "UPDATE scores SET comment = NULL" if only_comments else "DELETE FROM scores"
         with self._catalog.write() as db:
             db.executemany(f"{change} WHERE id = ?", ((score_id,) for score_id in ids))
+
+    def _select(self, clauses: str, parameters: Sequence[str | int]) -> list[tuple[Any, ...]]:
+        """Return the rows that a query selects. `clauses` is the SQL that follows its WHERE."""
+        with self._catalog.read() as db:
+            return [tuple(row) for row in db.execute(f"SELECT {COLUMNS} FROM scores WHERE {clauses}", parameters)]

@@ -110,7 +110,8 @@ def refund():
 
 def test_the_document_is_valid_and_has_each_route_with_its_scope(api):
     validate(api.document)
-    id, routes = api.submit(), api.document["paths"]
+    id, paths = api.submit(), api.document["paths"]
+    routes = {path: paths[path] for path in paths if path.startswith(("/v1/agents", "/v1/tasks"))}
     assert sum(map(len, routes.values())) == 10
     for path, method in ((each, method) for each in routes for method in routes[each]):
         allowed = {scope_for(path), *["approve"] * (method == "get" and "tasks" in path)}

@@ -1,4 +1,9 @@
-"""The FastAPI application of the tasks API, and its OpenAPI document."""
+"""The FastAPI application that serves the tasks API and the read API, and its OpenAPI document.
+
+To add a route, write a function in `tasks_api/routes.py` or `read_api/routes.py`. FastAPI validates its parameters and
+adds it to the document. A new top-level path also needs an entry in `routes.py`. The server imports this module at the
+first request for it, because FastAPI and the harness load slowly.
+"""
 
 import functools
 from importlib.metadata import version
@@ -9,14 +14,13 @@ from fastapi.openapi.constants import REF_TEMPLATE
 from starlette.routing import Match, Route
 from starlette.types import Receive, Scope, Send
 
-from ...core.jsontext import to_json
-from ...core.wire import JSON
-from ...harness.workers.records import EVENTS
-from ..context import ServerContext
-from ..errors import not_found, wrong_method
-from .request import SECURITY_SCHEME
-from .routes import router
-from .watcher import TaskWatcher
+from ..core.jsontext import to_json
+from ..core.wire import JSON
+from ..harness.workers.records import EVENTS
+from . import read_api, tasks_api
+from .context import ServerContext
+from .errors import not_found, wrong_method
+from .rest_routes import SECURITY_SCHEME
 
 _OPENAPI_PATH = "/v1/openapi.json"
 _API_KEY = {
@@ -26,12 +30,12 @@ _API_KEY = {
 }
 
 
-class TasksApi(FastAPI):
-    """The ASGI application of the tasks API."""
+class RestApi(FastAPI):
+    """The ASGI application of the REST routes."""
 
     def __init__(self, context: ServerContext) -> None:
         super().__init__(
-            title="checkrein hosted agents",
+            title="checkrein",
             version=version("checkrein"),
             openapi_url=None,  # also turns off the documentation pages, which load scripts from other hosts
             redirect_slashes=False,
@@ -40,8 +44,9 @@ class TasksApi(FastAPI):
             separate_input_output_schemas=False,
             telemetry={"tracing": False, "metrics": False, "logs": False},  # or its spans would reach our own store
         )
-        self.state.context, self.state.watcher = context, TaskWatcher(context)
-        self.include_router(router)
+        self.state.context, self.state.watcher = context, tasks_api.TaskWatcher(context)
+        self.include_router(read_api.router)
+        self.include_router(tasks_api.router)
         self.add_route(_OPENAPI_PATH, functools.partial(context.handle, self._serve_openapi), include_in_schema=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -60,7 +65,7 @@ class TasksApi(FastAPI):
         for operation in (operation for methods in document["paths"].values() for operation in methods.values()):
             operation["responses"].pop("422", None)  # an invalid request gets 400
             for parameter in operation.get("parameters", ()):  # an optional parameter is omitted, and is never null
-                parameter["schema"] = parameter["schema"].get("anyOf", [parameter["schema"]])[0]
+                parameter["schema"] |= parameter["schema"].pop("anyOf", [{}])[0]
         schemas = document["components"]["schemas"]
         del schemas["HTTPValidationError"], schemas["ValidationError"]
         for model in EVENTS.values():
@@ -80,7 +85,7 @@ class TasksApi(FastAPI):
 
         FastAPI's own error lists only the methods of the first route that matches the path.
         """
-        routes = [route for route in (*router.routes, *self.routes) if isinstance(route, Route)]
+        routes = [route for route in (*tasks_api.router.routes, *self.routes) if isinstance(route, Route)]
         matching = [route for route in routes if route.matches(request.scope)[0] is not Match.NONE]
         methods = {method for route in matching for method in route.methods or ()}
         return wrong_method(request, methods | {"HEAD"} if "GET" in methods else methods)
