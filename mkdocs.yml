@@ -94,6 +94,7 @@ nav:
           - reference/cost-controls.md
       - Operations:
           - reference/server.md
+          - reference/http-api.md
           - reference/hosting.md
           - reference/metrics.md
           - reference/deployment.md

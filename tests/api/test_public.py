@@ -22,7 +22,7 @@ from checkrein.core.backend import use
 from checkrein.core.settings import Settings
 from checkrein.harness.teams.team import TeamOptions
 from checkrein.server import ServerContext, create_app, prompts_api, scores_api
-from checkrein.server.tasks_api import TasksApi
+from checkrein.server.rest_app import RestApi
 from checkrein.tracing.store import Store
 from checkrein.versions import FrontMatter
 from support.public_api import documented_classes, documented_names
@@ -155,9 +155,10 @@ def columns():
 
 def routes():
     context = ServerContext(None, None)
-    document = TasksApi(context).openapi()
+    document = RestApi(context).openapi()
     for route in create_app(context).routes:
-        if route.methods and not route.path.startswith("/api/"):
+        is_described = "GET" in (route.methods or ()) and route.path_format in document["paths"]
+        if route.methods and not route.path.startswith("/api/") and not is_described:
             yield f"{min(route.methods)} {route.path}"
     yield from fields(scores_api.ScoreRequest, "POST /v1/scores: ")
     yield from fields(prompts_api.PromptRequest, "POST /v1/prompts: ")

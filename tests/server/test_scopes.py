@@ -21,7 +21,7 @@ from checkrein.server import (
     WorkspaceDestination,
     create_app,
 )
-from checkrein.server.tasks_api import TasksApi
+from checkrein.server.rest_app import RestApi
 from support.server import SCOPES, Server
 
 # A rule lists the keys that are let in besides an admin's. `a+b` is a key with both scopes.
@@ -88,6 +88,16 @@ ROUTES = {
     "GET /metrics": ("read", 200),
     "GET /healthz": (NO_KEY, 200),
     "GET /v1/openapi.json": (NO_KEY, 200),
+    "GET /v1/traces": ("read", 200),
+    "GET /v1/traces/{id}": ("read", 404),
+    "GET /v1/scores": ("read", 200),
+    "GET /v1/cost": ("read", 200),
+    "GET /v1/runs": ("read", 200),
+    "GET /v1/runs/{name}": ("read", 404),
+    "GET /v1/comparisons": ("read", 400),
+    "GET /v1/rollouts": ("read", 200),
+    "GET /v1/rollouts/{id}": ("read", 404),
+    "GET /v1/problems": ("read", 200),
     "GET /v1/agents": ("run", 200),
     "POST /v1/tasks": ("run", 400),
     "GET /v1/tasks": ("run approve", 200),
@@ -156,8 +166,8 @@ def test_every_operation_has_a_row():
 def test_every_route_has_a_row():
     context = ServerContext(Access(True, WorkspaceDestination().find_key), RequestExecutor(1))
     routes = [each for each in create_app(context).routes if each.path not in TASKS_API_PATHS]
-    own = {f"{method} {each.path}" for each in routes for method in each.methods - {"HEAD"}}
-    paths = TasksApi(context).openapi()["paths"]
+    own = {f"{method} {each.path_format}" for each in routes for method in each.methods - {"HEAD"}}
+    paths = RestApi(context).openapi()["paths"]
     hosted = {"GET /v1/openapi.json", *(f"{method.upper()} {path}" for path in paths for method in paths[path])}
     assert own | hosted == {*ROUTES, "POST /api/{service}/{operation}"}
 
@@ -171,7 +181,7 @@ def test_each_operation_admits_only_its_scopes(check, service):
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_each_route_admits_only_its_scopes(check, route):
-    check(*route.format(id="0" * 32).split(), *ROUTES[route])
+    check(*route.format(id="0" * 32, name="none").split(), *ROUTES[route])
 
 
 @pytest.mark.parametrize("name", ["Keys/by_digest", "SpanWriter/write", "Store/__init__", "Watchdog/look"])

@@ -19,6 +19,7 @@ from ...core.service import Service, operation
 from ...core.workspace import Workspace
 from ..cost.prices import PriceList
 from ..queries.cost_text import outdated_sentence
+from ..queries.listing_records import ListedTraces, Place, ScoreFilter, TraceBookmark
 from ..queries.recent_records import RecentTasks
 from ..queries.records import (
     ConversationPage,
@@ -216,6 +217,18 @@ class Store(Service):
         from ..queries.traces import outcomes
 
         return self._with_snapshot(lambda snapshot: outcomes(snapshot, trace_ids))
+
+    def traces_after(self, wanted: Filter, bookmark: TraceBookmark | None, limit: int) -> ListedTraces:
+        """Return the next matching traces, newest first. It has no `@operation`, since only the server calls it."""
+        from ..queries.listings import traces_after
+
+        return self._with_snapshot(lambda snapshot: traces_after(snapshot, wanted, bookmark, limit))
+
+    def scores_after(self, wanted: ScoreFilter, last: Place | None, limit: int) -> list[Score]:
+        """Return the next matching scores, oldest first. It has no `@operation`, since only the server calls it."""
+        from ..queries.listings import scores_after
+
+        return scores_after(self._storage.scores, wanted, last, limit)
 
     def release_counts(self, query: ReleaseQuery) -> list[ReleaseCount]:
         """Count an agent's tasks by release, for a watch.
