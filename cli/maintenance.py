@@ -49,6 +49,7 @@ def backup(
     import functools
 
     from ..core.backend import current_backend
+    from ..core.projects import project_names
     from ..core.terminal import progress
     from ..tracing.clickhouse.address import store_url
     from ..tracing.store.backup import back_up
@@ -56,6 +57,8 @@ def backup(
     workspace = current_backend().require_workspace("checkrein backup")
     if store_url():
         note("Spans and scores in ClickHouse are not in this backup. Use ClickHouse's BACKUP DATABASE for them.")
+    if len(project_names()) > 1:
+        note(f"This backs up only the project {workspace.project_name}. `checkrein projects backup` backs up all.")
     size = back_up(workspace, folder, functools.partial(progress, "Copying files"))
     if as_json:
         print_json({"folder": str(folder), "bytes": size})
@@ -131,10 +134,10 @@ def prune(
     if not dry_run and (pruned.spans or pruned.scores or memories):
         text = _describe_pruned("This deletes", pruned, memories, content_only)
         note(text + " Unfinished tasks among them cannot be resumed afterwards.")
-        yes = yes or _confirm()
+        yes = yes or confirm_deletion()
     elif user and not dry_run and not yes:
         note(f"No trace matches. This deletes {_OTHER_USER_DATA}.")
-        yes = _confirm()
+        yes = confirm_deletion()
     # Prune even if no trace matches: that deletes tasks with no spans, and finishes an interrupted prune.
     if yes and not dry_run:
         pruned = use(Store).prune(pruning)
@@ -148,7 +151,8 @@ def prune(
         show(("No trace that matches has content." if content_only else "No trace matches.") + rest)
 
 
-def _confirm() -> bool:
+def confirm_deletion() -> bool:
+    """Ask the user to confirm, and end the command unless they do."""
     if not sys.stdin.isatty():
         raise CheckreinError("Nothing was deleted, because there is no terminal to confirm at. Add --yes to confirm.")
     return typer.confirm("This cannot be undone. Continue?", abort=True, err=True)

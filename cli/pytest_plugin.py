@@ -34,6 +34,7 @@ def checkrein_replay(tmp_path: Path) -> Callable[..., Any]:
             options["prompt"] = resolve(options["prompt"])
         with pytest.MonkeyPatch.context() as patch:  # keep test traces out of the user's workspace
             patch.delenv("CHECKREIN_URL", raising=False)
+            patch.delenv("CHECKREIN_PROJECT", raising=False)
             patch.setenv("CHECKREIN_HOME", str(tmp_path / "checkrein"))
             with process_purpose(names.REPLAY):
                 done = replay(loaded, target, **options)

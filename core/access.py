@@ -13,6 +13,8 @@ KeyScope = Literal["ingest", "memory", "read", "run", "approve", "work", "admin"
 # The key scopes that running agents use. Their operations are short, and the server never queues them behind reports.
 AGENT_SCOPES: frozenset[KeyScope] = frozenset({"ingest", "memory", "work"})
 
+DEFAULT_PROJECT = "default"  # the project whose workspace is the host's own
+
 # A key that is sent to the server in place of CHECKREIN_API_KEY. `backend.using_key` sets it.
 key_override: ContextVar[str] = ContextVar("checkrein_key", default="")
 
@@ -36,13 +38,21 @@ def check_scopes(held: Collection[KeyScope], allowed: Collection[KeyScope], also
 
 @dataclass(frozen=True)
 class Caller:
-    """Who called a service's operation. On a server, this is an API key. On a local workspace, it is this process's
-    user.
+    """Who called a service's operation: on a server an API key, and on a local workspace this process's user.
+
+    Attributes:
+        name: The key's name, or else a login name.
+        project: The project in which the scopes apply.
+        project_id: If given, the caller has no access to a later project of the same name.
+        server_wide: Whether the caller may manage projects, and act in any of them.
     """
 
-    name: str  # the key's name, or else a login name
+    name: str
     scopes: Sequence[KeyScope] = ("admin",)
     has_key: bool = False
+    project: str = DEFAULT_PROJECT
+    project_id: str = ""
+    server_wide: bool = False
 
     def has(self, scope: KeyScope) -> bool:
         return scope in self.scopes or "admin" in self.scopes

@@ -11,10 +11,10 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
-from .access import called_by, key_override
+from .access import key_override
 from .errors import AccessError, CheckreinError
 from .service import S, Service
-from .workspace import KEY_VARIABLE, URL_VARIABLE, Workspace, current_workspace
+from .workspace import KEY_VARIABLE, PROJECT_VARIABLE, URL_VARIABLE, Workspace, current_workspace, per_workspace
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -87,8 +87,8 @@ class Backend(Hashable, Protocol):
     def using_key(self, secret: str) -> AbstractContextManager[None]:
         """Return a context manager within which services from `use` are called with the API key `secret`.
 
-        The dashboard uses this to act for a visitor. If `enforces_scopes` is false, the backend does not check the
-        key's permissions, so the caller must check them.
+        The dashboard uses this to act for a visitor, in the key's project. If `enforces_scopes` is false, the backend
+        does not check the key's permissions, so the caller must check them.
         """
 
 
@@ -138,11 +138,11 @@ class LocalBackend:
 
     @contextlib.contextmanager
     def using_key(self, secret: str) -> Iterator[None]:
-        from .keys import Keys
+        from .projects import acting_as, find_caller
 
-        if not (key := self.open(Keys).find(secret)):
+        if not (caller := find_caller(secret)):
             raise AccessError("This key is unknown or revoked.")
-        with called_by(key.caller):
+        with acting_as(caller):
             yield
 
 
@@ -151,7 +151,8 @@ def current_backend() -> Backend:
     if _fixed:
         return _fixed
     if url := os.environ.get(URL_VARIABLE, "").strip():
-        return _remote(url, key_override.get() or os.environ.get(KEY_VARIABLE, "").strip())
+        key = key_override.get() or os.environ.get(KEY_VARIABLE, "").strip()
+        return _remote(url, key, os.environ.get(PROJECT_VARIABLE, "").strip())
     return _local(current_workspace())
 
 
@@ -172,11 +173,11 @@ def using_key(secret: str) -> AbstractContextManager[None]:
 
 
 _fixed: Backend | None = None
-_local = functools.lru_cache(maxsize=8)(LocalBackend)
+_local = per_workspace(LocalBackend)
 
 
 @functools.lru_cache(maxsize=8)
-def _remote(url: str, key: str) -> Backend:
+def _remote(url: str, key: str, project: str) -> Backend:
     from .remote import RemoteBackend
 
-    return RemoteBackend(url, key)
+    return RemoteBackend(url, key, project)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from .errors import CheckreinError, UnavailableError
+from .errors import CheckreinError, NotFoundError, UnavailableError
 from .files import file_mode, make_private_folder, set_mode
 from .forks import before_fork, delay_forks
 from .migrations import FORMAT_VERSION, format_of, migrate, steps, steps_done
@@ -29,10 +29,14 @@ _in_use: dict[sqlite3.Connection, int] = {}  # the id of the process that took e
 
 
 class Catalog:
-    """Transactions on a workspace's catalog. The file is created at the first write, and migrated when it is opened."""
+    """Transactions on a workspace's catalog. The file is created at the first write, and migrated when it is opened.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    If `project` names the catalog's project, the file is never created. A missing file then means that the project was
+    deleted, and raises NotFoundError.
+    """
+
+    def __init__(self, path: Path, project: str | None = None) -> None:
+        self.path, self._project = path, project
 
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:
@@ -40,7 +44,7 @@ class Catalog:
 
         A missing workspace reads as empty, and is not created.
         """
-        if self.path.exists():
+        if self._project or self.path.exists():
             with self._connection() as db, self._transaction(db, "BEGIN"):
                 yield db
         else:
@@ -94,8 +98,17 @@ class Catalog:
     def create(self) -> None:
         """Create the workspace if it does not exist. The catalog file appears atomically."""
         if not self.path.exists():
+            if self._project:
+                raise NotFoundError(f"The project {self._project} has been deleted.")
             with self._translate_errors():
                 self._create()
+
+    def close(self) -> None:
+        """Close this process's idle connections to the workspace. They would keep a deleted file on the disk."""
+        with delay_forks(), _idle_lock:
+            for entry in [each for each in _idle if each[0][0].parent == self.path.parent]:
+                _idle.remove(entry)
+                entry[1].close()
 
     def _create(self) -> None:
         make_private_folder(self.path.parent)
@@ -215,7 +228,11 @@ def pooled_connection(path: Path, open_new: Callable[[Path], sqlite3.Connection]
         if any(process != os.getpid() for process in _in_use.copy().values()):
             raise sqlite3.OperationalError("this process was forked in the middle of a transaction")
         db = _take_idle(path) or open_new(path)
-        file, _in_use[db] = _file_identity(path), os.getpid()
+        try:
+            file, _in_use[db] = _file_identity(path), os.getpid()
+        except OSError:  # the file has just been deleted
+            db.close()
+            raise
         try:
             yield db
         finally:

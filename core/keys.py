@@ -4,7 +4,7 @@ import hashlib
 import secrets
 import sqlite3
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from .access import Caller, KeyScope, current_caller
@@ -22,13 +22,13 @@ class Key:
     created_ns: int
     revoked_ns: int | None = None
 
-    @property
-    def caller(self) -> Caller:
-        return Caller(self.name, self.scopes, has_key=True)
-
 
 class Keys(Service):
-    """The workspace's API keys. A key is active until it is revoked."""
+    """The workspace's API keys. A key is active until it is revoked.
+
+    A secret is `ck_ID_RANDOM`. In a project other than the default one it ends in `_PROJECT`, which says where to look
+    the key up.
+    """
 
     @operation()
     def create(self, name: str | None, scopes: list[KeyScope]) -> tuple[Key, str]:
@@ -39,6 +39,8 @@ class Keys(Service):
             raise CheckreinError("A key needs a name of printable characters, and at least one scope.")
         key = Key(key_id, name, sorted(set(scopes)), time.time_ns())
         secret = f"{key.id}_{secrets.token_hex(32)}"
+        if self.workspace.project_id:
+            secret += f"_{self.workspace.project_name}"
         with self.catalog.write() as db:
             if db.execute("SELECT 1 FROM api_keys WHERE name = ? AND revoked_ns IS NULL", (name,)).fetchone():
                 raise CheckreinError(f"A key named {name!r} exists already. Choose another name, or revoke that key.")
@@ -71,14 +73,24 @@ class Keys(Service):
 
     @operation(*get_args(KeyScope))
     def caller(self) -> Caller:
-        """Return who is calling this operation: the name and scopes of the caller's API key, or else the local user."""
-        return current_caller()
+        """Return who is calling this operation: the caller's API key or else the local user, and the project."""
+        return replace(current_caller(), project=self.workspace.project_name)
 
-    def by_digest(self) -> dict[str, Key]:
-        """Return the active keys by the hashes of their secrets."""
+    def holder_of(self, key: Key) -> Caller:
+        """Return the caller who has this key of the workspace."""
+        return Caller(key.name, key.scopes, True, self.workspace.project_name, self.workspace.project_id)
+
+    def by_digest(self) -> dict[str, Caller]:
+        """Return the holders of the active keys, by the hashes of the secrets."""
         with self.catalog.read() as db:
             rows = db.execute("SELECT * FROM api_keys WHERE revoked_ns IS NULL")
-            return {row["digest"]: _to_key(row) for row in rows}
+            return {row["digest"]: self.holder_of(_to_key(row)) for row in rows}
+
+
+def project_in(secret: str) -> str | None:
+    """Return the name of the project that a secret claims to belong to, or None if it names no project."""
+    parts = secret.split("_")
+    return parts[3] if len(parts) == 4 and parts[0] == "ck" else None
 
 
 def hash_secret(secret: str) -> str:

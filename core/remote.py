@@ -17,7 +17,7 @@ from .forks import delay_forks
 from .http_client import HttpClient
 from .jsontext import to_exact_json
 from .service import S, Service
-from .wire import ARROW, ERROR_HEADER, JSON, LOGIN_HEADER, Operation, operations, rebuild_error
+from .wire import ARROW, ERROR_HEADER, JSON, LOGIN_HEADER, PROJECT_HEADER, Operation, operations, rebuild_error
 from .workspace import KEY_VARIABLE, URL_VARIABLE, Workspace, current_workspace
 
 P = ParamSpec("P")
@@ -37,11 +37,12 @@ class RemoteBackend:
     enforces_scopes = True
     trusts_stored_code = False
 
-    def __init__(self, url: str, key: str) -> None:
+    def __init__(self, url: str, key: str, project: str = "") -> None:
         address = _parse_url(url)
         if not (key.isascii() and key.isprintable()):
             raise CheckreinError(f"{KEY_VARIABLE} contains characters that cannot be part of a key. Copy it again.")
         caller = {"Authorization": f"Bearer {key}"} if key else {LOGIN_HEADER: quote(login(), errors="replace")}
+        caller |= {PROJECT_HEADER: quote(project, errors="replace")} if project else {}
         self._client = HttpClient(address, {"Content-Type": JSON} | caller)
         self._proxies: dict[type, SimpleNamespace] = {}
         self.urls: Sequence[str] = (self._client.url,)

@@ -6,7 +6,7 @@ this process or on a server. To serve a new service, add it to `SERVICES` in `se
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from .access import KeyScope
 from .workspace import Workspace
@@ -14,6 +14,8 @@ from .workspace import Workspace
 
 class Service:
     """Base class for a group of operations on one workspace."""
+
+    needs_server_wide_key: ClassVar[bool] = False  # set it if the operations reach beyond the caller's project
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace

@@ -21,6 +21,7 @@ JSON = "application/json"
 ARROW = "application/vnd.apache.arrow.stream"
 ERROR_HEADER = "Checkrein-Error"  # the names of the error's class and its bases, the most specific first
 LOGIN_HEADER = "Checkrein-Login"  # the client's user, percent-encoded. Only a server without keys reads it.
+PROJECT_HEADER = "Checkrein-Project"  # the project that the client expects. Only a server-wide key can choose it.
 
 
 class _ArrowTableHint:

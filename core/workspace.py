@@ -1,26 +1,48 @@
 """The workspace: the folder of stored data, and its settings.
 
-The folder is searched for in the current directory and then in its parents, as git searches for a repository.
+The folder is searched for in the current directory and then in its parents, as git searches for a repository. That
+workspace is the host's own, and is the default project. Each other project has a folder `projects/NAME` inside it, with
+its own settings and its own workspace, `workspace-ID`. The id is random, so a new project never gets the data, the
+caches or the pending requests of a deleted project that had the same name.
 """
 
 from __future__ import annotations
 
 import functools
 import os
+import re
+import time
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 
+from .access import DEFAULT_PROJECT
 from .catalog import Catalog
+from .errors import NotFoundError, warn_once
 from .forks import delay_forks
 
 if TYPE_CHECKING:
     from .settings import Settings
 
+P = ParamSpec("P")
+T = TypeVar("T")
 
 FOLDER_NAME = ".checkrein"
 SETTINGS_NAME = "checkrein.toml"
+CATALOG_NAME = "catalog.sqlite"
+DEMO_NAME = "DEMO"  # a file that marks the demo's workspace
+PROJECTS_NAME = "projects"
+HOME_PREFIX = "workspace-"  # followed by the project's id
+PROJECT_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,39}")
 URL_VARIABLE = "CHECKREIN_URL"  # names a server, which is then used in place of a workspace
 KEY_VARIABLE = "CHECKREIN_API_KEY"
+PROJECT_VARIABLE = "CHECKREIN_PROJECT"
+
+_PROJECT_HOME = re.compile(HOME_PREFIX + "([0-9a-f]{12})")
+_entered: ContextVar[Workspace | None] = ContextVar("checkrein_workspace", default=None)
+open_projects: dict[Path, Workspace] = {}  # the projects' workspaces that this process has used, by their homes
 
 
 class Workspace:
@@ -29,6 +51,10 @@ class Workspace:
     Attributes:
         start: The folder from which the workspace was searched.
         home: The folder that holds the data.
+        project_name: The name of the project whose workspace this is.
+        project_id: That project's id, which is empty for the default project.
+        is_demo: Whether `checkrein demo` made the workspace.
+        used_at: When a caller last used the project or its caches were released, by `time.monotonic`.
     """
 
     def __init__(self, start: Path, home: Path | None = None) -> None:
@@ -39,9 +65,17 @@ class Workspace:
         upward = [start, *start.parents]
         project = next((f for f in upward if (f / FOLDER_NAME).is_dir() or (f / SETTINGS_NAME).is_file()), start)
         self.start = start
-        self.home = start / home.expanduser() if home else project / FOLDER_NAME
-        self.catalog = Catalog(self.home / "catalog.sqlite")
-        self._settings_files = [folder / SETTINGS_NAME for folder in (*upward, self.home, self.home.parent)]
+        self.home = start / home.expanduser() if home else project_home_in(project) or project / FOLDER_NAME
+        self.project_id = _project_id(self.home)
+        self.project_name = self.home.parent.name if self.project_id else DEFAULT_PROJECT
+        self.catalog = Catalog(self.home / CATALOG_NAME, self.project_name if self.project_id else None)
+        self.is_demo = (self.home / DEMO_NAME).is_file()
+        self.used_at = time.monotonic()
+        self._kept: dict[Hashable, Any] = {}
+        self._kept_until_idle: dict[Hashable, Any] = {}
+        # The host's settings, such as a webhook, must apply neither to another project nor to simulated data.
+        folders = [self.home.parent] if self.project_id else [self.home] if self.is_demo else None
+        self._settings_files = [each / SETTINGS_NAME for each in folders or (*upward, self.home, self.home.parent)]
 
     @property
     def settings_file(self) -> Path | None:
@@ -50,20 +84,121 @@ class Workspace:
     @property
     def project(self) -> Path:
         """The folder of checkrein.toml, or `start` if there is none. Paths in the settings are relative to it."""
+        if self.project_id:
+            return self.home.parent
         return self.settings_file.parent if self.settings_file else self.start
 
     @property
     def settings(self) -> Settings:
         """The current settings. They are reloaded when they change, so an edit reaches a running process."""
         path = self.settings_file
+        if self.project_id and not path:
+            self.catalog.create()  # raises if the project was deleted, since its privacy rules are then gone too
         variables = tuple((name, os.environ[name]) for name in os.environ if name.startswith("CHECKREIN_"))
         status = path.stat() if path else None
-        return _load(path, (variables, status and (status.st_mtime_ns, status.st_size)))
+        return _load(path, bool(self.project_id), (variables, status and (status.st_mtime_ns, status.st_size)))
+
+    def release(self) -> None:
+        """Drop the caches and connections that are kept only until the workspace is idle."""
+        self._kept_until_idle, self.used_at = {}, time.monotonic()
+        self.catalog.close()
+
+
+def per_workspace(
+    function: Callable[Concatenate[Workspace, P], T], *, until_idle: bool = False
+) -> Callable[Concatenate[Workspace, P], T]:
+    """Cache a function's results on the workspace that is its first argument. Any other arguments must be positional.
+
+    Unlike a cache of fixed size, this loses no state when a server has many projects. With `until_idle`, a result is
+    dropped when its project is idle. Use that for anything large.
+    """
+
+    def cached(workspace: Workspace, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        kept, key = workspace._kept_until_idle if until_idle else workspace._kept, (function, *args)
+        return cast(T, kept[key] if key in kept else kept.setdefault(key, function(workspace, *args, **kwargs)))
+
+    return cached
 
 
 def current_workspace() -> Workspace:
-    """Return the workspace at CHECKREIN_HOME, or else the nearest one at or above the current folder."""
-    return _find(os.getcwd(), os.environ.get("CHECKREIN_HOME"))  # noqa: PTH109 (text is a faster cache key)
+    """Return the workspace that `in_workspace` has entered, or else the one that the environment names.
+
+    That is the workspace at CHECKREIN_HOME, or the nearest one at or above the current folder. If CHECKREIN_PROJECT is
+    set, it is that project of that workspace.
+    """
+    if entered := _entered.get():
+        return entered
+    found = _find(os.getcwd(), os.environ.get("CHECKREIN_HOME"))  # noqa: PTH109 (text is a faster cache key)
+    if (name := os.environ.get(PROJECT_VARIABLE, "").strip()) and not os.environ.get(URL_VARIABLE, "").strip():
+        return _chosen_project(found, name)
+    return found
+
+
+def host_workspace() -> Workspace:
+    """Return the default project's workspace, whatever project is current."""
+    found = _find(os.getcwd(), os.environ.get("CHECKREIN_HOME"))  # noqa: PTH109
+    return _find(str(found.home.parents[3]), str(found.home.parents[2])) if found.project_id else found
+
+
+@contextmanager
+def in_workspace(workspace: Workspace) -> Iterator[None]:
+    """Make `current_workspace` return `workspace` within this block. A new thread does not inherit that."""
+    token = _entered.set(workspace)
+    try:
+        yield
+    finally:
+        _entered.reset(token)
+
+
+def entered_project() -> str:
+    """Return the name of the project that `in_workspace` has entered, for logs."""
+    return entered.project_name if (entered := _entered.get()) else DEFAULT_PROJECT
+
+
+def project_workspace(name: str, project_id: str = "") -> Workspace:
+    """Return the workspace of one of this host's projects. If `project_id` is given, the project need not exist.
+
+    Raises:
+        NotFoundError: If no project has this name.
+    """
+    host = host_workspace()
+    if name == DEFAULT_PROJECT:
+        return host
+    folder = host.home / PROJECTS_NAME / name
+    home = PROJECT_NAME.fullmatch(name) and (
+        folder / f"{HOME_PREFIX}{project_id}" if project_id else project_home_in(folder)
+    )
+    if not home:
+        raise NotFoundError(f"There is no project named {name[:100]!r}. `checkrein projects list` shows them.")
+    return open_projects.get(home) or open_projects.setdefault(home, Workspace(folder, home))
+
+
+def project_home_in(folder: Path) -> Path | None:
+    """Return the home of the workspace in a project's folder, or None if `folder` is not a project's."""
+    if folder.parent.name != PROJECTS_NAME:
+        return None
+    homes = (home for home in folder.glob(f"{HOME_PREFIX}*") if _project_id(home))
+    return next((home for home in homes if (home / CATALOG_NAME).is_file()), None)
+
+
+def _project_id(home: Path) -> str:
+    match = _PROJECT_HOME.fullmatch(home.name)
+    return match[1] if match and home.parent.parent.name == PROJECTS_NAME else ""
+
+
+@per_workspace
+def _chosen_project(_found: Workspace, name: str) -> Workspace:
+    """Return the project that CHECKREIN_PROJECT names. Warn about the variables that do not apply to it."""
+    from .settings import Settings
+
+    workspace, prefix = project_workspace(name), "CHECKREIN_"
+    given = (each for each in sorted(os.environ) if each.startswith(prefix) and os.environ[each])
+    settings = set(Settings.model_fields) - {"env"}  # a task reads CHECKREIN_ENV itself
+    ignored = [each for each in given if each.removeprefix(prefix).partition("__")[0].lower() in settings]
+    if ignored and workspace.project_id:
+        own = workspace.project / SETTINGS_NAME
+        warn_once(f"The project {name} ignores {', '.join(ignored)}. Its settings are in {own}.")
+    return workspace
 
 
 @functools.lru_cache(maxsize=8)
@@ -71,10 +206,10 @@ def _find(folder: str, home: str | None) -> Workspace:
     return Workspace(Path(folder), Path(home) if home else None)
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=256)
 @delay_forks()
-def _load(path: Path | None, _state: object) -> Settings:
+def _load(path: Path | None, only_file: bool, _state: object) -> Settings:
     """Load the settings. `_state` is only a cache key, which changes with the file and the environment."""
     from .settings import load_settings
 
-    return load_settings(path)
+    return load_settings(path, only_file=True) if only_file else load_settings(path)

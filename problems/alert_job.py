@@ -10,20 +10,25 @@ file, the workspace's folder, and the time at which alerts were turned on in thi
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
 from ..core.backend import LocalBackend, set_backend
 from ..core.errors import CheckreinError
-from ..core.workspace import Workspace, current_workspace
+from ..core.workspace import Workspace, current_workspace, per_workspace
 from ..tracing.clickhouse.address import store_url
 from .alert_state import has_waiting_alerts, resolve_stale_alerts
 
 TIME_LIMIT_SECONDS = 900
+MAX_SEARCHES = 2  # at the same time, over all projects
+
+_searches: list[subprocess.Popen[bytes]] = []  # the processes that may still be running
+_starting = threading.Lock()
 
 
 class ProblemSearchJob:
-    """A periodic server job that starts a search for problems, when one is due and new spans have arrived.
+    """One project's periodic job that starts a search for problems, when one is due and new spans have arrived.
 
     The search runs in another process. Calling the job does not wait for the search to end.
     """
@@ -44,11 +49,17 @@ class ProblemSearchJob:
             self._began_ns = time.time_ns()
         if time.monotonic() - self._started_at < 60 * settings.problems_minutes:
             return
-        self._started_at, writes = time.monotonic(), _count_writes(workspace)
+        writes = _count_writes(workspace)
         has_news = writes != self._searched_writes or store_url()  # other hosts write to ClickHouse unseen
         if settings.problems and (has_news or has_waiting_alerts(workspace)):
-            self._process, self._searched_writes = self._start(workspace), writes
+            with _starting:
+                _searches[:] = [process for process in _searches if process.poll() is None]
+                if len(_searches) < MAX_SEARCHES:
+                    self._started_at, self._searched_writes = time.monotonic(), writes
+                    self._process = self._start(workspace)
+                    _searches.append(self._process)
         else:
+            self._started_at = time.monotonic()
             resolve_stale_alerts(workspace)
 
     def _start(self, workspace: Workspace) -> subprocess.Popen[bytes]:
@@ -63,7 +74,7 @@ class ProblemSearchJob:
 
         If the process has ended, forget it so that a new search can start. Raise `CheckreinError` if it failed.
         """
-        is_late = time.monotonic() - self._started_at > TIME_LIMIT_SECONDS
+        is_late = process.poll() is None and time.monotonic() - self._started_at > TIME_LIMIT_SECONDS
         if is_late:
             process.kill()
         try:
@@ -77,7 +88,12 @@ class ProblemSearchJob:
             raise CheckreinError(f"The search for problems failed, and will be retried. {cause}")
 
 
-search_if_due = ProblemSearchJob()
+_job_of = per_workspace(lambda _: ProblemSearchJob())
+
+
+def search_if_due() -> None:
+    """Run the current project's `ProblemSearchJob`."""
+    _job_of(current_workspace())()
 
 
 def _count_writes(workspace: Workspace) -> int:

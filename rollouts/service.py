@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import sqlite3
 import time
 
@@ -13,7 +12,7 @@ from ..core.backend import use
 from ..core.errors import CheckreinError
 from ..core.jsontext import from_json
 from ..core.service import Service, operation
-from ..core.workspace import current_workspace
+from ..core.workspace import current_workspace, per_workspace
 from ..versions.controller_launch import control_lock, uncontrolled_ns
 from . import tables
 from .plan import RolloutPlan
@@ -195,7 +194,7 @@ def check_all() -> None:
     check_running()
 
 
-_server_lock = functools.cache(control_lock)
+_server_lock = per_workspace(control_lock)
 
 
 def check_running() -> None:

@@ -6,6 +6,7 @@ from .jobs import JOBS, PeriodicJob, running_jobs
 from .limits import RequestExecutor
 from .otlp import receive
 from .process import log_as_json
+from .project_admin import Projects
 from .prompts_api import PromptRequest
 from .routes import TASKS_API_PATHS, create_app
 from .scores_api import ScoreRequest
@@ -20,6 +21,7 @@ __all__ = [
     "TASKS_API_PATHS",
     "Access",
     "PeriodicJob",
+    "Projects",
     "PromptRequest",
     "RequestExecutor",
     "ScoreRequest",

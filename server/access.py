@@ -6,14 +6,14 @@ A server that requires no keys accepts requests only from programs on this machi
 import base64
 import ipaddress
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import unquote, urlsplit
 
 from ..core.access import Caller
 from ..core.errors import AccessError
-from ..core.keys import Key
-from ..core.wire import LOGIN_HEADER
-from ..core.workspace import KEY_VARIABLE
+from ..core.keys import project_in
+from ..core.wire import LOGIN_HEADER, PROJECT_HEADER
+from ..core.workspace import KEY_VARIABLE, project_workspace
 from .errors import KeyNeededError
 
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")  # a proxy may also rewrite Host to loopback
@@ -24,7 +24,7 @@ class Access:
     """Decides whether a request may reach the server, and identifies its caller."""
 
     needs_keys: bool
-    find_key: Callable[[str], Key | None]  # returns the active key that has a secret
+    find_key: Callable[[str], Caller | None]  # returns the holder of the active key that has a secret
 
     def check_origin(self, headers: Mapping[str, str]) -> None:
         """Raise AccessError if the request comes from a web page of another site.
@@ -45,21 +45,33 @@ class Access:
             raise AccessError(f"Pages of {origin!r} may not call this server. Send from your application's back end.")
 
     def caller(self, headers: Mapping[str, str]) -> Caller:
-        """Identify the caller of a request by the API key in its `headers`.
+        """Identify the caller of a request, and the caller's project, by the API key in its `headers`."""
+        caller = self._identify(headers)
+        wanted = unquote(headers.get(PROJECT_HEADER.lower(), "")) or caller.project
+        if wanted == caller.project:
+            return caller
+        if caller.server_wide:
+            return replace(caller, project=wanted, project_id=project_workspace(wanted).project_id)
+        held = f"this key belongs to the project {caller.project}" if caller.has_key else "this request has no key"
+        raise AccessError(f"The project {wanted[:100]!r} needs a key of its own, and {held}.")
 
-        If the server requires no keys, the caller is taken to be a user of this machine, who has every permission.
+    def _identify(self, headers: Mapping[str, str]) -> Caller:
+        """Return the holder of the request's API key.
+
+        A server that requires no keys gives every user of this machine every permission in the default project. Its
+        other projects still need keys. So it refuses their revoked keys too, and never stores their data elsewhere.
         """
         secret = _parse_secret(headers.get("authorization", ""))
         key = None if secret is None else self.find_key(secret)
-        if not self.needs_keys:
-            return Caller(key.name, has_key=True) if key else Caller(unquote(headers.get(LOGIN_HEADER, "localhost")))
+        if not self.needs_keys and not project_in(secret or ""):
+            return replace(key, scopes=["admin"]) if key else Caller(unquote(headers.get(LOGIN_HEADER, "localhost")))
         if secret is None:
             raise KeyNeededError(
                 f"This server needs an API key. Set {KEY_VARIABLE}, or send the header 'Authorization: Bearer KEY'. "
                 "`checkrein keys create` makes one, on the server."
             )
         if key:
-            return key.caller
+            return key
         raise KeyNeededError("The API key is unknown or revoked. `checkrein keys create` makes one, on the server.")
 
 

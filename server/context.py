@@ -1,19 +1,23 @@
 """The state that all of a server's routes share, and the checks that every HTTP request passes."""
 
 from collections.abc import Awaitable, Callable, Collection
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, ExitStack
 from dataclasses import dataclass, field
 
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..core.access import Caller, KeyScope, check_scopes
+from ..core.projects import acting_as
 from .access import Access
 from .destination import Destination, WorkspaceDestination
 from .errors import http_error_response
 from .limits import RequestExecutor
 
 Handler = Callable[[Request], Awaitable[Response]]
+_CALLER = "checkrein.caller"  # in a request's ASGI scope: the caller, or the error that says why there is none
 
 
 @dataclass
@@ -39,9 +43,16 @@ class ServerContext:
         except Exception as error:
             return http_error_response(request, error)
 
+    def caller(self, request: Request) -> Caller:
+        """Return the request's caller, or raise the error that says why the request has none."""
+        found: Caller | Exception = request.scope[_CALLER]
+        if isinstance(found, Exception):
+            raise found
+        return found
+
     def authorize(self, request: Request, scopes: Collection[KeyScope]) -> Caller:
         """Return the request's caller. Raise AccessError unless its API key has one of the permissions in `scopes`."""
-        caller = self.access.caller(request.headers)
+        caller = self.caller(request)
         check_scopes(caller.scopes, scopes)
         return caller
 
@@ -51,3 +62,23 @@ class ServerContext:
         Until the block ends, the request counts toward the server's limits on pending requests and bytes.
         """
         return self.executor.read_body(request.stream(), int(request.headers.get("content-length", 0)))
+
+
+class InCallersProject:
+    """ASGI middleware that runs each request as its caller, in the caller's project, until the response has ended.
+
+    So no route has to choose a project. The middleware refuses no request itself, because a few routes need no key. The
+    other routes call `ServerContext.authorize`.
+    """
+
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app, self._access = app, access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with ExitStack() as stack:
+            try:
+                scope[_CALLER] = self._access.caller(Headers(scope=scope))
+                stack.enter_context(acting_as(scope[_CALLER]))
+            except Exception as error:
+                scope[_CALLER] = error
+            await self._app(scope, receive, send)

@@ -1,20 +1,32 @@
 """`checkrein serve --ingest-only`: an extra receiver that has no workspace, and writes straight to ClickHouse.
 
 It gets its API keys and privacy rules from the main server, which has the catalog, and refreshes them periodically.
+It serves the project of its own key, or every project if that key is server-wide.
 """
 
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from ..core.access import Caller, current_caller
 from ..core.backend import current_backend
 from ..core.errors import CheckreinError, NotFoundError, UnavailableError
-from ..core.keys import Key, Keys, hash_secret
+from ..core.keys import Keys, hash_secret
+from ..core.projects import all_projects
 from ..core.service import S, Service, operation
-from ..core.workspace import KEY_VARIABLE, URL_VARIABLE, current_workspace
+from ..core.workspace import (
+    KEY_VARIABLE,
+    SETTINGS_NAME,
+    URL_VARIABLE,
+    Workspace,
+    current_workspace,
+    per_workspace,
+    project_workspace,
+)
 from ..tracing.clickhouse.address import STORE_VARIABLE, store_url
 from ..tracing.ingest import Ingested
 from ..tracing.privacy.filters import PrivacyFilter, filter_for_rules, workspace_filter
@@ -31,10 +43,12 @@ CONFIG_TTL_SECONDS = 600  # how long a receiver keeps working while the main ser
 
 @dataclass(frozen=True)
 class ReceiverConfig:
-    """The API keys, privacy rules and other settings that an ingest-only server fetches from the main server."""
+    """One project's API keys, privacy rules and other settings, which a receiver fetches from the main server."""
 
-    keys: dict[str, Key]  # the active keys, by the hashes of their secrets
-    rules: PrivacyRules
+    project: str
+    project_id: str
+    keys: dict[str, Caller]  # the holders of the active keys, by the hashes of the secrets
+    rules: PrivacyRules | None  # None if the project's settings are invalid
     has_function: bool  # whether the main server also redacts with a user's function
     database: str | None  # the ClickHouse database that the main server reads
 
@@ -43,15 +57,27 @@ class Receivers(Service):
     """The service on the main server from which ingest-only servers fetch their `ReceiverConfig`."""
 
     @operation()
-    def config(self) -> ReceiverConfig:
-        url, workspace = store_url(), self.workspace
+    def config(self) -> list[ReceiverConfig]:
+        """Return the configuration of the caller's project. For a server-wide key, return that of every project."""
+        configs = []
+        for workspace in all_projects() if current_caller().server_wide else [self.workspace]:
+            with suppress(NotFoundError):  # it has just been deleted
+                configs.append(_config_of(workspace))
+        return configs
+
+
+def _config_of(workspace: Workspace) -> ReceiverConfig:
+    try:
         rules, has_function = workspace_filter(workspace).rules, bool(workspace.settings.privacy.function)
-        database = open_clickhouse(workspace, url).round_log.server.database if url else None
-        return ReceiverConfig(Keys(workspace).by_digest(), rules, has_function, database)
+    except UnavailableError:
+        rules, has_function = None, False
+    database = open_clickhouse(workspace, store_url()).database if store_url() else None
+    keys = Keys(workspace).by_digest()
+    return ReceiverConfig(workspace.project_name, workspace.project_id, keys, rules, has_function, database)
 
 
 class IngestOnly:
-    """The `Destination` of an ingest-only server. Its only service is a `SpanWriter`."""
+    """The `Destination` of an ingest-only server. Its only service is a `SpanWriter` for each project."""
 
     def __init__(self) -> None:
         main_server = current_backend()
@@ -61,36 +87,52 @@ class IngestOnly:
                 f"and an admin key of that server in {KEY_VARIABLE}."
             )
         self._main = main_server.open(Receivers)
-        self._storage = open_clickhouse(current_workspace(), store_url())
-        self.name = f"ClickHouse at {self._storage.name}"
+        self.name = f"ClickHouse at {open_clickhouse(current_workspace(), store_url()).name}"
         self.refresh()
 
     def refresh(self) -> None:
-        """Fetch the main server's current keys and privacy rules."""
-        config, workspace = self._main.config(), current_workspace()
-        if config.database != self._storage.round_log.server.database:
+        """Fetch the current keys and privacy rules. If a project cannot be served, serve the others, and raise."""
+        configs, filters, errors = self._main.config(), {}, []
+        for config in configs:
+            try:
+                filters[config.project_id] = self._privacy_filter(config)
+            except CheckreinError as error:
+                errors.append(error)
+        self._keys = {digest: caller for config in configs for digest, caller in config.keys.items()}
+        self._filters, self._first = filters, configs[0]
+        self._expires_at = time.monotonic() + CONFIG_TTL_SECONDS if filters else 0.0
+        if errors:
+            raise errors[0]
+
+    def _privacy_filter(self, config: ReceiverConfig) -> PrivacyFilter:
+        """Return the filter for a project's spans, or raise CheckreinError if this receiver must not store them."""
+        workspace = project_workspace(config.project, config.project_id)
+        if config.database != _storage(workspace).database:
             raise CheckreinError(f"The main server does not read {self.name}. Give both the same {STORE_VARIABLE}.")
-        function = workspace.settings.privacy.function
+        if config.rules is None:
+            raise CheckreinError(f"The settings of the project {config.project} are invalid on the main server.")
+        has_settings = workspace.settings_file or not workspace.project_id
+        function = workspace.settings.privacy.function if has_settings else None
         if config.has_function and not function:
-            self._expires_at = 0.0
             raise CheckreinError(
                 "The main server redacts with a function, and a receiver never fetches code. "
-                "Name the same function here, under [privacy] in checkrein.toml."
+                f"Name the same function here, under [privacy] in {workspace.project / SETTINGS_NAME}."
             )
-        privacy_filter = filter_for_rules(config.rules, function, workspace.project if function else Path())
-        self._keys, self._writer = config.keys, _ReceiverWriter(self._storage, privacy_filter)
-        self._expires_at = time.monotonic() + CONFIG_TTL_SECONDS
+        return filter_for_rules(config.rules, function, workspace.project if function else Path())
 
     def prepare(self) -> None:
-        self._storage.backlog()  # creates the tables
+        self._first_storage().backlog()  # creates the tables
 
     def open(self, service: type[S]) -> S:
-        self._check_config_is_current()
+        workspace = current_workspace()
+        privacy_filter = self._filters.get(workspace.project_id)
+        if privacy_filter is None or time.monotonic() > self._expires_at:
+            raise _lacks_config()
         if service is not SpanWriter:
             raise _not_served(service.__name__)
-        return cast(S, self._writer)
+        return cast(S, _ReceiverWriter(_storage(workspace), privacy_filter))
 
-    def find_key(self, secret: str) -> Key | None:
+    def find_key(self, secret: str) -> Caller | None:
         self._check_config_is_current()
         return self._keys.get(hash_secret(secret))
 
@@ -99,11 +141,21 @@ class IngestOnly:
 
     def check_health(self) -> None:
         self._check_config_is_current()
-        self._storage.check_health()
+        self._first_storage().check_health()
+
+    def _first_storage(self) -> ClickHouseStorage:
+        return _storage(project_workspace(self._first.project, self._first.project_id))
 
     def _check_config_is_current(self) -> None:
         if time.monotonic() > self._expires_at:
-            raise UnavailableError("This receiver lacks the main server's current keys and rules. Its log says why.")
+            raise _lacks_config()
+
+
+_storage = per_workspace(lambda workspace: open_clickhouse(workspace, store_url()))
+
+
+def _lacks_config() -> UnavailableError:
+    return UnavailableError("This receiver lacks the main server's current keys and rules. Its log says why.")
 
 
 class _ReceiverWriter(SpanWriter):

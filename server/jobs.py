@@ -1,22 +1,30 @@
 """The server's periodic jobs. Each job has its own thread, so a slow job delays no other.
 
-To add one, add a line to `JOBS`.
+A job runs once for each project, and only once a minute for an idle project. To add a job, add a line to `JOBS`.
 """
 
+import functools
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from prometheus_client import Counter
+
 from ..core.errors import CheckreinError, describe_exception
-from ..core.workspace import current_workspace
+from ..core.projects import IDLE_SECONDS, all_projects
+from ..core.workspace import SETTINGS_NAME, Workspace, current_workspace, host_workspace, in_workspace
 from ..tracing.queries.records import Filter
 from .process import lazy_import
-from .server_metrics import JOB_RUNS
+from .server_metrics import project_metrics
 
 FIRST_RUN_SECONDS = 5  # the longest delay of a first run, which leaves the start-up to the first spans
 JUDGE_PASS_SECONDS = 50  # the limit on one pass of the judge, so that a change to the settings applies soon
+IDLE_PAUSE_SECONDS = 60  # between two runs of a job for an idle project
+TURN_SECONDS = 1  # how long a project's run may take before the next project's run starts beside it
+_SURVEY_SECONDS = 2
 
 logger = logging.getLogger("checkrein.server")
 
@@ -30,6 +38,7 @@ class PeriodicJob(NamedTuple):
     name: str
     function: str | Callable[[], object]  # `module:name` is imported at the first run
     pause_seconds: float
+    per_project: bool = True  # if false, the job runs only in the default project
 
 
 JOBS = [
@@ -41,6 +50,7 @@ JOBS = [
     PeriodicJob("upkeep", "checkrein.tracing.store.service:start_due_maintenance", 5),
     PeriodicJob("memory", "checkrein.server.process:free_memory", 5),
     PeriodicJob("judge", "checkrein.server.jobs:judge_live_traces", 30),
+    PeriodicJob("projects", "checkrein.server.project_admin:clean_up", 30, per_project=False),
 ]
 
 
@@ -57,20 +67,74 @@ def running_jobs(jobs: Sequence[PeriodicJob]) -> Iterator[None]:
 
 
 def _repeat(job: PeriodicJob, stopping: threading.Event) -> None:
-    done, failed = (JOB_RUNS.labels(job.name, outcome) for outcome in ("done", "failed"))  # both start at 0
+    """Run a job again and again, for each project that is due.
+
+    Each run has a short-lived thread. The projects normally take turns, but a slow run does not hold up the others.
+    """
+    _counters(job)
+    runs: dict[Workspace, threading.Thread] = {}
+    periods: dict[Workspace, float | None] = {}
     pause = min(FIRST_RUN_SECONDS, job.pause_seconds)
     while not stopping.wait(pause):
-        pause = job.pause_seconds
+        pause, host, before = job.pause_seconds, host_workspace(), periods
+        runs = {workspace: run for workspace, run in runs.items() if run.is_alive()}
+        periods = _idle_periods(host, time.monotonic() // _SURVEY_SECONDS) if job.per_project else {host: None}
+        for workspace, period in periods.items():
+            is_due = period is None or period != before.get(workspace, period)
+            if is_due and workspace not in runs and not stopping.is_set():
+                runs[workspace] = threading.Thread(target=_run, args=(job, workspace), name=f"checkrein-{job.name}")
+                runs[workspace].start()
+                runs[workspace].join(TURN_SECONDS)
+
+
+@functools.lru_cache(maxsize=1)
+def _idle_periods(host: Workspace, _now: float) -> dict[Workspace, float | None]:
+    """Return a number for each idle project, which changes every `IDLE_PAUSE_SECONDS`. Other projects get None.
+
+    The numbers change at different moments, so that the idle projects do not all start their work at once. `_now` is
+    only a cache key, which lets the jobs share one look at the folders.
+    """
+    periods: dict[Workspace, float | None] = {host: None}
+    try:
+        for workspace in all_projects()[1:]:
+            shifted = time.monotonic() + int(workspace.project_id, 16) % IDLE_PAUSE_SECONDS
+            periods[workspace] = None if _has_changed_lately(workspace) else shifted // IDLE_PAUSE_SECONDS
+    except OSError as error:
+        logger.error(f"The projects cannot be listed: {error}")
+    return periods
+
+
+def _has_changed_lately(workspace: Workspace) -> bool:
+    """Return whether the project's catalog or settings were written in the last `IDLE_SECONDS`."""
+    catalog = workspace.catalog.path
+    for path in (catalog.with_name(f"{catalog.name}-wal"), catalog, workspace.project / SETTINGS_NAME):
+        with suppress(OSError):
+            status = path.stat()
+            if status.st_size and time.time() - status.st_mtime < IDLE_SECONDS:  # a mere read makes an empty log
+                return True
+    return False
+
+
+def _run(job: PeriodicJob, workspace: Workspace) -> None:
+    with in_workspace(workspace):
+        done, failed = _counters(job)
         try:
             function = lazy_import(job.function) if isinstance(job.function, str) else job.function
             function()
         except Exception as error:
+            if workspace.project_id and not workspace.catalog.path.exists():  # it has just been deleted
+                return
             failed.inc()
             logger.error(
                 describe_exception(error), exc_info=not isinstance(error, CheckreinError), extra={"job": job.name}
             )
         else:
             done.inc()
+
+
+def _counters(job: PeriodicJob) -> list[Counter]:
+    """Return the current project's counters of the job's successes and failures. Both start at 0."""
+    return [project_metrics().job_runs.labels(job.name, outcome) for outcome in ("done", "failed")]
 
 
 def judge_live_traces() -> None:

@@ -1,6 +1,7 @@
 """The limits on requests: the memory that their bodies take, the threads that serve them, and the objects in a body."""
 
 import asyncio
+import contextvars
 import gzip
 import io
 import re
@@ -75,8 +76,8 @@ class RequestExecutor:
             self._bytes -= size
 
     async def run(self, pool: PoolName, work: Callable[[], T]) -> T:
-        """Call `work` on a thread of the named pool."""
-        return await asyncio.get_running_loop().run_in_executor(self._pools[pool], work)
+        """Call `work` on a thread of the named pool, as the request's caller and in the request's project."""
+        return await asyncio.get_running_loop().run_in_executor(self._pools[pool], contextvars.copy_context().run, work)
 
     def decompress(self, body: bytes, compression: str) -> bytes:
         """Decompress a request's body. `compression` is the value of its Content-Encoding header.

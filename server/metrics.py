@@ -20,12 +20,12 @@ from starlette.requests import Request
 
 from ..core.backend import use
 from ..core.errors import CheckreinError
-from ..core.workspace import current_workspace
+from ..core.workspace import current_workspace, per_workspace
 from ..tracing.queries.records import BUCKET_SECONDS, LABELS, TOKEN_CLASSES
 from ..tracing.store import Store
 from .counters import Counters, Labels, NewSeries, scraper_id
 from .process import lazy_import
-from .server_metrics import REGISTRY
+from .server_metrics import project_metrics
 
 if TYPE_CHECKING:
     from ..harness.workers.queue import QueueStats
@@ -81,11 +81,19 @@ logger = logging.getLogger("checkrein.server")
 
 def server_metrics_text(request: Request) -> bytes:
     """Return the server's metrics about itself, in Prometheus's text format. An ingest-only server has no others."""
-    return generate_latest(REGISTRY)
+    return generate_latest(project_metrics().registry)
+
+
+def metrics_text(request: Request) -> bytes:
+    """Return all of the current project's metrics, in Prometheus's text format."""
+    return _metrics_of(current_workspace()).text(request)
+
+
+_metrics_of = per_workspace(lambda _: Metrics())
 
 
 class Metrics:
-    """Builds the response of /metrics.
+    """Builds one project's response of /metrics.
 
     The counters' totals are read from the span store. If that read is slow, its result is reused for the next scrapes.
     """

@@ -2,11 +2,10 @@
 
 import asyncio
 import functools
-import itertools
 import logging
 import threading
 from collections.abc import AsyncIterator
-from typing import Literal, get_args
+from typing import Literal
 
 import grpc
 from google.protobuf.message import Message
@@ -22,18 +21,17 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from ..core.access import check_scopes
 from ..core.errors import CheckreinError
+from ..core.projects import acting_as
 from ..tracing.ingest import Encoding, OtlpRequest, ingest
 from ..tracing.store import SpanWriter
 from .context import ServerContext
 from .destination import Destination
 from .errors import RETRY_SECONDS, ErrorResponse, report_error
 from .limits import check_json, check_protobuf
-from .server_metrics import OTLP_RECORDS, OTLP_SECONDS
+from .server_metrics import project_metrics
 
 # Metrics are acknowledged and dropped. An SDK that is given one base URL sends them too, and would log each error.
 Signal = Literal["traces", "logs", "metrics"]
-for _labels in itertools.product(get_args(Signal), ("kept", "rejected")):
-    OTLP_RECORDS.labels(*_labels)  # start at 0, since Prometheus sees no increase in a series' first sample
 
 MAX_UPLOADS = 8  # at once over gRPC, where a message's size is known only once it is in memory
 _GRPC_SERVICES: dict[Signal, str] = {
@@ -55,7 +53,8 @@ def receive(destination: Destination, signal: Signal, body: bytes, encoding: Enc
     """
     if signal == "metrics":
         return ExportTraceServiceResponse()  # every signal's empty response has the same encoding
-    with OTLP_SECONDS.time():
+    metrics = project_metrics()
+    with metrics.otlp_seconds.time():
         if encoding == "json":
             check_json(body)
         else:
@@ -64,8 +63,9 @@ def receive(destination: Destination, signal: Signal, body: bytes, encoding: Enc
         with _DECODING:
             ingested = ingest(OtlpRequest(signal, body, encoding), writer.privacy_filter)
         writer.write(ingested)
-    OTLP_RECORDS.labels(signal, "kept").inc(ingested.row_count + (len(ingested.scores) if signal == "logs" else 0))
-    OTLP_RECORDS.labels(signal, "rejected").inc(ingested.rejected)
+    kept = ingested.row_count + (len(ingested.scores) if signal == "logs" else 0)
+    metrics.otlp_records.labels(signal, "kept").inc(kept)
+    metrics.otlp_records.labels(signal, "rejected").inc(ingested.rejected)
     if not ingested.reason:
         return ExportTraceServiceResponse()
     # Python's exporters do not log a partial success, so the server does.
@@ -91,9 +91,12 @@ def grpc_server(server: ServerContext) -> grpc.aio.Server:
 
     async def export(signal: Signal, messages: AsyncIterator[bytes], context: grpc.aio.ServicerContext) -> bytes:
         try:
-            check_scopes(access.caller(dict(context.invocation_metadata() or ())).scopes, ["ingest"])
+            caller = access.caller(dict(context.invocation_metadata() or ()))
+            check_scopes(caller.scopes, ["ingest"])
             async with executor.read_body(first_message(messages)) as body:
-                answer = await executor.run("batches", lambda: receive(server.destination, signal, body, "protobuf"))
+                store = functools.partial(receive, server.destination, signal, body, "protobuf")
+                with acting_as(caller):
+                    answer = await executor.run("batches", store)
         except Exception as error:
             response = report_error(error, _GRPC_SERVICES[signal])
             await context.abort(grpc.StatusCode[response.grpc_code], str(response.error), _retry_metadata(response))

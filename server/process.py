@@ -14,8 +14,10 @@ from typing import Any
 
 from opentelemetry.trace import get_current_span
 
+from ..core.access import DEFAULT_PROJECT
 from ..core.backend import use
 from ..core.jsontext import to_json
+from ..core.workspace import entered_project
 from ..tracing.store import Store
 
 _STANDARD_LOG_FIELDS = {*vars(logging.makeLogRecord({})), "message", "color_message"}
@@ -43,6 +45,8 @@ class _JsonFormatter(logging.Formatter):
         } | {name: value for name, value in vars(record).items() if name not in _STANDARD_LOG_FIELDS}
         if (span := get_current_span().get_span_context()).is_valid:  # as when an agent's tool logs
             line.setdefault("trace_id", f"{span.trace_id:032x}")
+        if (project := entered_project()) != DEFAULT_PROJECT:
+            line["project"] = project
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
         return to_json(line)

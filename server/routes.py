@@ -1,7 +1,7 @@
 """The server's HTTP routes.
 
-These are plain Starlette routes, which start and respond faster than FastAPI's. The REST API for hosted agents is a
-FastAPI application in `tasks_api`, which is imported at its first request.
+These are plain Starlette routes, which start and respond faster than FastAPI's. The tasks API and the read API are a
+FastAPI application in `rest_app.py`, which is imported at its first request.
 """
 
 import functools
@@ -9,21 +9,23 @@ from collections.abc import Callable
 from typing import TypeVar, get_args
 
 from starlette.applications import Starlette
+from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import Match, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..core.access import AGENT_SCOPES, called_by, check_scopes
+from ..core.access import AGENT_SCOPES, check_scopes
+from ..core.errors import AccessError
 from ..core.jsontext import to_json
 from ..core.wire import JSON
 from ..tracing.ingest import Encoding
 from . import scores_api
-from .context import Handler, ServerContext
+from .context import Handler, InCallersProject, ServerContext
 from .destination import Destination
 from .errors import PROTOBUF, UnsupportedError, media_type, message_response, not_found, wrong_method
 from .limits import SMALL_BYTES, PoolName, check_json
-from .metrics import CONTENT_TYPE, Metrics, server_metrics_text
+from .metrics import CONTENT_TYPE, metrics_text, server_metrics_text
 from .otlp import Signal, receive
 from .process import lazy_import
 from .prompts_api import serve_prompt
@@ -32,6 +34,10 @@ from .services import find_operation
 T = TypeVar("T")
 
 TASKS_API_PATHS = ("/v1/openapi.json", "/v1/agents", "/v1/tasks", "/v1/tasks/{rest:path}")
+READ_API_PATHS = (  # for GET only, since the first two also take POST on a plain route
+    *("/v1/traces", "/v1/scores", "/v1/cost", "/v1/runs", "/v1/comparisons", "/v1/rollouts", "/v1/problems"),
+    *("/v1/traces/{id}", "/v1/runs/{name:path}", "/v1/rollouts/{id:path}"),
+)
 _ENCODINGS: dict[str, Encoding] = {PROTOBUF: "protobuf", JSON: "json"}
 
 
@@ -52,15 +58,17 @@ def create_app(context: ServerContext, *, ingest_only: bool = False) -> Starlett
     ]
     routes = [Route(path, partial(context.handle, handler), methods=[method]) for path, method, handler in table]
     if not ingest_only:
-        tasks_api = _LazyTasksApi(context)
-        routes += [Route(path, tasks_api) for path in TASKS_API_PATHS]
-    return Starlette(routes=routes, exception_handlers={404: not_found, 405: _wrong_method})
+        rest_api = _LazyRestApi(context)
+        routes += [Route(path, rest_api) for path in TASKS_API_PATHS]
+        routes += [Route(path, rest_api, methods=["GET"]) for path in READ_API_PATHS]
+    middleware = [Middleware(InCallersProject, access=context.access)]
+    return Starlette(routes=routes, middleware=middleware, exception_handlers={404: not_found, 405: _wrong_method})
 
 
 class _RouteHandlers:
     def __init__(self, context: ServerContext, ingest_only: bool) -> None:
         self._context, self._executor, self._destination = context, context.executor, context.destination
-        self._metrics_text = server_metrics_text if ingest_only else Metrics().text
+        self._metrics_text = server_metrics_text if ingest_only else metrics_text
 
     async def otlp(self, signal: Signal, request: Request) -> Response:
         self._context.authorize(request, ["ingest"])
@@ -81,15 +89,19 @@ class _RouteHandlers:
 
     async def operation(self, request: Request) -> Response:
         """Serve a call from a `RemoteBackend`."""
-        caller, name = self._context.access.caller(request.headers), request.path_params["operation"]
+        caller, name = self._context.caller(request), request.path_params["operation"]
         service, operation = find_operation(request.path_params["service"], name)
+        if service.needs_server_wide_key and not caller.server_wide:
+            raise AccessError(
+                "This needs a server-wide key. On the server's host, run the command without CHECKREIN_URL, or make "
+                "such a key there with `checkrein keys create NAME --server-wide`."
+            )
         check_scopes(caller.scopes, operation.scopes, operation.also)
 
         def call(body: bytes) -> tuple[bytes, str]:
             check_json(body)
-            with called_by(caller):
-                method = getattr(self._destination.open(service), name)
-                return operation.encode_result(method(**operation.decode_arguments(body)))
+            method = getattr(self._destination.open(service), name)
+            return operation.encode_result(method(**operation.decode_arguments(body)))
 
         pool: PoolName = "agents" if AGENT_SCOPES & operation.scopes else "reports"
         content, content_type = await self._process_body(request, pool, call)
@@ -113,8 +125,8 @@ class _RouteHandlers:
             return await self._executor.run(pool, lambda: process(self._executor.decompress(body, compression)))
 
 
-class _LazyTasksApi:
-    """An ASGI application that imports the tasks API at its first request, so that the server starts quickly."""
+class _LazyRestApi:
+    """An ASGI application that imports the REST routes at their first request, so that the server starts quickly."""
 
     def __init__(self, context: ServerContext) -> None:
         self._context = context
@@ -122,11 +134,13 @@ class _LazyTasksApi:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._app is None:
-            load = functools.partial(lazy_import, "checkrein.server.tasks_api:TasksApi")
+            load = functools.partial(lazy_import, "checkrein.server.rest_app:RestApi")
             app_class = await self._context.executor.run("agents", load)
             self._app = self._app or app_class(self._context)
         await self._app(scope, receive, send)
 
 
 async def _wrong_method(request: Request, error: Exception) -> Response:
-    return wrong_method(request, getattr(error, "headers", {})["Allow"].split(", "))
+    """Respond with a 405 error that lists the methods of every route that has the path, and not only the first's."""
+    matching = [route for route in request.app.routes if route.matches(request.scope)[0] is Match.PARTIAL]
+    return wrong_method(request, {method for route in matching for method in route.methods})

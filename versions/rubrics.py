@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import BaseModel, Field, create_model
 
 from ..core.errors import CheckreinError, NotFoundError
-from .lookup import PromptRef, resolve
+from ..core.workspace import current_workspace
+from .lookup import PromptRef, is_registered, resolve
 from .prompt import UNNAMED, Prompt
 
 PASS_FAIL = (0, 1)
@@ -98,6 +99,9 @@ def load_rubric(ref: PromptRef) -> Rubric:
     """Return the rubric for a built-in name, a version or label in the registry, or a prompt file."""
     if isinstance(ref, str) and ref in BUILT_IN:
         return BUILT_IN[ref]
+    workspace = current_workspace()
+    if workspace.project_id and ref in workspace.settings.judge.live.rubrics and not is_registered(ref):
+        ref = str(workspace.project / str(ref))  # the server's current folder belongs to the default project
     try:
         prompt = resolve(ref)
     except NotFoundError as error:

@@ -1,6 +1,7 @@
 """Long polls and event streams.
 
-Workers write to the catalog from other processes, so the server must poll it. One loop polls for all waiting requests.
+Workers write to the catalog from other processes, so the server must poll it. One loop polls for all of a project's
+waiting requests.
 """
 
 import asyncio
@@ -10,6 +11,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 
 from ...core.backend import use
 from ...core.errors import CheckreinError
+from ...core.workspace import Workspace, current_workspace
 from ...harness.workers.queue import TaskQueue
 from ...harness.workers.records import Task
 from ..context import ServerContext
@@ -17,14 +19,16 @@ from ..context import ServerContext
 POLL_SECONDS = 0.05
 KEEP_ALIVE_SECONDS = 15
 
+_Subscriptions = dict[asyncio.Event, str]  # the trace id that each waiting request watches
+
 
 class TaskWatcher:
     """Wakes the requests that wait on a task when that task has a new event."""
 
     def __init__(self, context: ServerContext) -> None:
         self._context = context
-        self._subscriptions: dict[asyncio.Event, str] = {}  # the trace id that each waiting request watches
-        self._poller: asyncio.Task[None] | None = None
+        self._subscriptions: dict[Workspace, _Subscriptions] = {}  # only of the projects that are being polled
+        self._pollers: dict[Workspace, asyncio.Task[None]] = {}
 
     async def wait_until_inactive(self, trace_id: str, seconds: float) -> Task:
         """Wait at most `seconds` for the task to end or be suspended. Return the task in its latest state."""
@@ -60,22 +64,24 @@ class TaskWatcher:
     @contextlib.contextmanager
     def _subscribe(self, trace_id: str) -> Iterator[asyncio.Event]:
         """Yield a flag that is set whenever the task may have changed."""
-        self._subscriptions[changed := asyncio.Event()] = trace_id
-        if self._poller is None or self._poller.done():
-            self._poller = asyncio.create_task(self._poll())
+        workspace = current_workspace()
+        subscriptions = self._subscriptions.setdefault(workspace, {})
+        subscriptions[changed := asyncio.Event()] = trace_id
+        if workspace not in self._pollers or self._pollers[workspace].done():
+            self._pollers[workspace] = asyncio.create_task(self._poll(workspace))  # which inherits the project
         try:
             yield changed
         finally:
-            del self._subscriptions[changed]
+            del subscriptions[changed]
 
-    async def _poll(self) -> None:
-        """Poll the catalog for new task events, and wake the HTTP requests that wait on those tasks.
+    async def _poll(self, workspace: Workspace) -> None:
+        """Poll a project's catalog for new task events, and wake the HTTP requests that wait on those tasks.
 
         This runs for as long as any request is waiting. The first poll wakes every request, since it has no earlier
         poll to compare with.
         """
         latest: int | None = None
-        while self._subscriptions:
+        while subscriptions := self._subscriptions[workspace]:
             wakes_all, changed_ids = latest is None, set[str]()
             try:
                 read = functools.partial(use(TaskQueue).tasks_with_new_events, latest)
@@ -83,10 +89,11 @@ class TaskWatcher:
                 changed_ids.update(found)
             except CheckreinError:
                 wakes_all = True
-            for changed, trace_id in self._subscriptions.items():
+            for changed, trace_id in subscriptions.items():
                 if wakes_all or trace_id in changed_ids or self._context.is_closing:
                     changed.set()
             await asyncio.sleep(POLL_SECONDS)
+        del self._subscriptions[workspace], self._pollers[workspace]
 
 
 async def _wait_and_clear(flag: asyncio.Event, seconds: float) -> bool:

@@ -47,14 +47,18 @@ class QueryRefusedError(UnavailableError):
 
 
 class ClickHouseClient:
-    """A client for one ClickHouse database. A failed request raises UnavailableError."""
+    """A client for one ClickHouse database. A failed request raises UnavailableError.
 
-    def __init__(self, url: str) -> None:
+    The database's name is the one in `url`, followed by `suffix`.
+    """
+
+    def __init__(self, url: str, suffix: str = "") -> None:
         try:
             self._url = urlsplit(url)
             self._port = self._url.port or _PORTS[self._url.scheme]
             options = dict(parse_qsl(self._url.query, strict_parsing=True))
             self.database, self.cluster = self._url.path.strip("/") or "checkrein", options.pop("cluster", None)
+            self.database += suffix
             if options or not self._url.hostname or not re.fullmatch(r"\w+", self.database):
                 raise ValueError
         except (ValueError, KeyError):

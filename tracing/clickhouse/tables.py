@@ -141,6 +141,10 @@ class Tables:
             self._exist = True
         return f"{quoted(server.database)}.{name}"
 
+    def drop(self) -> None:
+        """Delete the database, if it exists."""
+        self.server.run(f"DROP DATABASE IF EXISTS {quoted(self.server.database)}{_on(self.server.cluster)} SYNC")
+
     def hide(self, name: str, where: str) -> None:
         """Delete the rows of the table `name` that match `where`, with ClickHouse's "lightweight delete".
 

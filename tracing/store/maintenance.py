@@ -16,7 +16,7 @@ from collections.abc import Iterable
 from filelock import BaseFileLock, FileLock, Timeout
 
 from ...core.distribution import IS_SDK_ONLY
-from ...core.workspace import Workspace
+from ...core.workspace import Workspace, per_workspace
 from ..storage.checksums import check_is_due
 from ..storage.manifest import Backlog, Segment, compaction_is_due
 
@@ -96,7 +96,7 @@ class BackgroundMaintenance:
         self._running.release()
 
 
-@functools.lru_cache(maxsize=8)
+@per_workspace
 def background_maintenance(workspace: Workspace) -> BackgroundMaintenance:
     """Return the `BackgroundMaintenance` that this process's services share for a workspace."""
     return BackgroundMaintenance(workspace)

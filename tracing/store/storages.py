@@ -5,12 +5,11 @@ Everything else in the store is the same for both.
 
 from __future__ import annotations
 
-import functools
 from typing import TYPE_CHECKING, Protocol
 
 from ...core.distribution import IS_SDK_ONLY, FullPackageError
 from ...core.errors import CheckreinError, missing_extra
-from ...core.workspace import Workspace
+from ...core.workspace import Workspace, per_workspace
 from ..clickhouse.address import STORE_VARIABLE, store_url
 from ..rows import Row
 from ..storage.file_storage import FileStorage
@@ -113,8 +112,10 @@ def open_clickhouse(workspace: Workspace, url: str) -> ClickHouseStorage:
     return ClickHouseStorage(workspace, url)
 
 
-@functools.lru_cache(maxsize=8)
-def _open(workspace: Workspace, url: str) -> Storage:
+def _new_storage(workspace: Workspace, url: str) -> Storage:
     if url:
         return open_clickhouse(workspace, url)
     return FileStorage(workspace, before_read=BackgroundMaintenance(workspace).start_if_unchecked)
+
+
+_open = per_workspace(_new_storage, until_idle=True)
