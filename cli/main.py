@@ -26,6 +26,7 @@ from . import (
     maintenance,
     memory,
     problems,
+    projects,
     prompts,
     replay,
     rollout,
@@ -94,6 +95,7 @@ _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "worker": serve.worker,
         "mcp": serve.mcp,
         "keys": keys.app,
+        "projects": projects.app,
         "compact": maintenance.compact,
         "copy": maintenance.copy,
         "prune": maintenance.prune,
@@ -112,6 +114,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.callback()(projects.choose_project)
 for title, commands in _SECTIONS.items():
     for name, command in commands.items():
         if isinstance(command, typer.Typer):

@@ -213,13 +213,27 @@ class Settings(BaseSettings):
         return env_settings, init_settings
 
 
-def load_settings(path: Path | None) -> Settings:
+class _FileSettings(Settings):
+    """Settings that ignore the environment."""
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        *args: Any,
+        **kwargs: Any,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return (init_settings,)
+
+
+def load_settings(path: Path | None, *, only_file: bool = False) -> Settings:
     """Read the settings from a file, if there is one, and from the environment. Raise CheckreinError if any is bad."""
-    place = f"{path} or a CHECKREIN_* variable" if path else "A CHECKREIN_* variable"
+    place = str(path) if only_file else f"{path} or a CHECKREIN_* variable" if path else "A CHECKREIN_* variable"
     given = {name.lower(): value for name, value in _read_toml(path).items()} if path else {}
     try:
         _check_names(given, Settings)
-        return Settings(**given)
+        return (_FileSettings if only_file else Settings)(**given)
     except SettingsError as error:
         raise CheckreinError(f"A CHECKREIN_* variable has a bad setting: {error}. Write it as JSON.") from error
     except ValueError as error:

@@ -34,6 +34,7 @@ SERVICES = (
     "checkrein.harness.middleware.daily_budget:DailySpending",
     "checkrein.server.counters:Counters",
     "checkrein.server.ingest_only:Receivers",
+    "checkrein.server.project_admin:Projects",
     "checkrein.tracing.store.service:Store",
     "checkrein.tracing.store.writer:SpanWriter",
 )

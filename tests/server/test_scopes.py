@@ -22,10 +22,12 @@ from checkrein.server import (
     create_app,
 )
 from checkrein.server.rest_app import RestApi
+from support.projects import create_server_wide_key
 from support.server import SCOPES, Server
 
 # A rule lists the keys that are let in besides an admin's. `a+b` is a key with both scopes.
 ADMIN, ANY_KEY, NO_KEY = "admin", "ingest memory read run approve work", "none"
+SERVER_WIDE = "server-wide"  # lets in no other key, not even an admin's
 OPERATIONS = {
     "Alerts": {"read": "counts recent", ADMIN: "announce test watch_limits"},
     "CacheStore": {"memory": "find keep", "ingest": "wrote"},
@@ -52,6 +54,7 @@ OPERATIONS = {
         "ingest+read": "add_sampled model_titles",
         ADMIN: "watch",
     },
+    "Projects": {SERVER_WIDE: "backup cost create delete existing"},
     "PromptRegistry": {"ingest read": "get", "read": "versions", ADMIN: "add label"},
     "RateLimits": {"ingest": "correct take"},
     "Receivers": {ADMIN: "config"},
@@ -131,6 +134,7 @@ def check(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("scopes"), keys=True) as server, urllib3.PoolManager(retries=False) as pool:
         keys = Keys(server.workspace)
         secrets = {"+".join(sorted(held)): keys.create(None, list(held))[1] for held in KEYS}
+        secrets[SERVER_WIDE] = create_server_wide_key(server)
         revoked, secrets["revoked"] = keys.create(None, ["admin"])
         keys.revoke(revoked.id)
 
@@ -150,6 +154,8 @@ def refusal(held, rule):
         return None
     if held in ("no key", "revoked"):
         return 401
+    if SERVER_WIDE in (held, rule):
+        return None if held == SERVER_WIDE else 403
     is_let_in = any(set(choice.split("+")) <= set(held.split("+")) for choice in [*rule.split(), ADMIN])
     return None if is_let_in else 403
 

@@ -226,7 +226,7 @@ def workspace_filter(workspace: Workspace) -> PrivacyFilter:
         raise UnavailableError(str(error)) from error
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=64)  # each project may have rules of its own
 @delay_forks()
 def filter_for_rules(rules: PrivacyRules, function: str | None = None, folder: Path = Path()) -> PrivacyFilter:
     """Return a cached `PrivacyFilter` for these rules.
