@@ -82,7 +82,7 @@ def serve(
     destination: Destination
     if ingest_only:
         destination = receiver = IngestOnly()
-        agents, jobs = [], [PeriodicJob("terms", receiver.refresh, REFRESH_SECONDS)]
+        agents, jobs = [], [PeriodicJob("terms", receiver.refresh, REFRESH_SECONDS, per_project=False)]
     else:
         os.environ.pop(URL_VARIABLE, None)
         destination, agents, jobs = WorkspaceDestination(), list(settings.targets), JOBS
