@@ -28,11 +28,10 @@ def dashboard(
     _serve(port, {}, open_browser=False)
 
 
-def open_comparison(baseline: str, candidate: str) -> None:
-    """Open the Compare page for two runs in the user's browser, and wait for Ctrl-C."""
+def open_dashboard(view: dict[str, str]) -> None:
+    """Open the dashboard in the user's browser, and wait for Ctrl-C. `view` holds the URL's parameters."""
     from ..dashboard.launch import is_port_free
 
-    view = {"page": "compare", "baseline": baseline, "candidate": candidate}
     _serve(DEFAULT_PORT if is_port_free(DEFAULT_PORT) else 0, view, open_browser=True)
 
 

@@ -1,6 +1,7 @@
-"""The demo and the starter project: a support agent for a small shop, which runs on a simulated model.
+"""The demo and the starter project: agents for a small shop, which run on simulated models.
 
-`commands.py` has `checkrein demo` and `checkrein init`. `starter/` holds the files that `init` copies.
+Start at `commands.py`, which has `checkrein demo` and `checkrein init`. `folder.py` keeps the demo's data apart from
+the user's, and `history.py` tells what happens in its two weeks. `starter/` holds the files that `init` copies.
 """
 
 import lazy_loader

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...core.jsontext import parse_or_keep, to_json
-from ...core.messages import ToolCall, assistant_message, message_text, tool_calls
-from ...harness.models import Model, ModelReply, ModelRequest
+from ...core.messages import Message, ToolCall, assistant_message, message_text, tool_calls
+from ...harness.models import Model, ModelError, ModelReply, ModelRequest
 from ...harness.models.tokens import count_roughly, count_usage
 from ...tracing.cost.rates import SIMULATED
+from . import clock, faults
 
 _CLOSING = " Thank you for shopping with us, and do write again if there is anything else that I can help with."
 _DONE = {
@@ -82,12 +83,15 @@ class SimulatedModel(Model):
 
     provider = SIMULATED
     name = "simulated-support"
+    _can_be_overloaded = True
 
     def __init__(self, seed: int = 0, slips: float = 0.02) -> None:
         self.seed, self.slips = seed, slips
         self._asked: Counter[int] = Counter()
 
     async def complete(self, request: ModelRequest) -> ModelReply:
+        if self._can_be_overloaded:
+            fail_if_overloaded()
         messages = request.messages
         prompt = "\n\n".join(message_text(message) for message in messages if message["role"] == "system")
         start = max(index for index, message in enumerate(messages) if message["role"] == "user")
@@ -106,13 +110,26 @@ class SimulatedModel(Model):
         else:
             text = step if isinstance(step, str) else "Sorry, I have no way to do that."
             reply = assistant_message(text if policy.is_brief else text + _CLOSING)
-        # The rough token counts are not marked as estimates, because this model has no real tokenizer to differ from.
-        usage = dataclasses.replace(count_usage(request, reply, count_roughly), estimated=False)
-        return ModelReply(reply, usage, self.name, finish_reason="tool_calls" if tool_calls(reply) else "stop")
+        return simulated_reply(self, request, reply)
 
     def _makes_mistake(self, prompt: str, question: str) -> bool:
         self._asked[key := hash((prompt, question))] += 1
         return random.Random(f"{self.seed} {self._asked[key]} {prompt} {question}").random() < self.slips
+
+
+def fail_if_overloaded() -> None:
+    """Raise `ModelError` if the demo's history makes this model call fail."""
+    if faults.happens("overloaded"):
+        clock.spend(0.3)
+        raise ModelError("The model is overloaded (503).")
+
+
+def simulated_reply(model: Model, request: ModelRequest, reply: Message, slowness: float = 1) -> ModelReply:
+    """Return `reply` with its token counts, and move the simulated clock by the time that a model would take."""
+    # The rough token counts are not marked as estimates, because these models have no real tokenizer to differ from.
+    usage = dataclasses.replace(count_usage(request, reply, count_roughly), estimated=False)
+    clock.spend(slowness * (0.4 + (usage.input_tokens or 0) / 10_000 + (usage.output_tokens or 0) / 60))
+    return ModelReply(reply, usage, model.name, finish_reason="tool_calls" if tool_calls(reply) else "stop")
 
 
 def _next_step(policy: Policy, question: str, results: dict[str, Any]) -> str | ToolCall:

@@ -11,11 +11,13 @@ from typing import Any
 from ... import datasets
 from ...evals import Case
 from ...harness import Agent, Context, tool
+from . import clock, faults
 from .model import SimulatedModel
 
 DATA = Path(datasets.__file__).parent
 CASES = DATA / "support-cases.csv"
 PROMPT_FILES = [DATA / "support-1.0.0.md", DATA / "support-1.1.0.md", DATA / "support-1.2.0.md"]
+NEW_ACCOUNT = {"account": "new"}  # a refund in a task with this metadata needs an approval
 
 _SCHEMA = """
 CREATE TABLE orders (
@@ -26,10 +28,30 @@ CREATE TABLE actions (action TEXT, order_id TEXT, note TEXT);
 """
 
 
+@functools.cache
+def sample_orders() -> list[dict[str, str]]:
+    """Return the orders that the evaluation's cases name."""
+    return list(csv.DictReader((DATA / "support-orders.csv").read_text(encoding="utf-8").splitlines()))
+
+
+def serialize_orders(orders: list[dict[str, str]]) -> bytes:
+    """Return the bytes of a database that holds `orders`."""
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
+        db.executescript(_SCHEMA)
+        rows = [[value or None for value in order.values()] for order in orders]
+        db.executemany("INSERT INTO orders VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        return db.serialize()
+
+
 def new_database() -> sqlite3.Connection:
     """Return a new in-memory database with the sample orders."""
+    return open_database(_initial_database())
+
+
+def open_database(content: bytes) -> sqlite3.Connection:
+    """Return a new in-memory database, from the bytes that `serialize_orders` gave."""
     db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)  # tools run on threads
-    db.deserialize(_initial_database())
+    db.deserialize(content)
     db.row_factory = sqlite3.Row
     return db
 
@@ -42,38 +64,42 @@ def fresh_database(case: Case) -> Iterator[sqlite3.Connection]:
 
 
 @tool(effect="read")
-def get_order(ctx: Context, order_id: str) -> dict[str, Any]:
+async def get_order(ctx: Context, order_id: str) -> dict[str, Any]:
     """Look up an order by its number."""
+    if faults.happens("order_timeout"):
+        clock.spend(15, spread=0)
+        raise TimeoutError("the order service did not answer within 15 s")
     order = dict(_order(ctx.deps, order_id))
     is_theirs = order.pop("customer") == ctx.user or ctx.user is None
     return order | {"final_sale": bool(order["final_sale"]), "belongs_to_this_customer": is_theirs}
 
 
-@tool
-def refund(ctx: Context, order_id: str) -> str:
+@tool(approval=lambda ctx: ctx.metadata == NEW_ACCOUNT)
+async def refund(ctx: Context, order_id: str) -> str:
     """Pay back the whole of an order."""
     return f"Refunded ${_change(ctx.deps, order_id, 'refund', 'refunded')['total']:.2f}."
 
 
 @tool
-def cancel_order(ctx: Context, order_id: str) -> str:
+async def cancel_order(ctx: Context, order_id: str) -> str:
     """Cancel an order."""
     _change(ctx.deps, order_id, "cancel", "cancelled")
     return "Cancelled."
 
 
 @tool
-def escalate(ctx: Context, order_id: str, reason: str) -> str:
+async def escalate(ctx: Context, order_id: str, reason: str) -> str:
     """Hand a request to a person."""
     _change(ctx.deps, order_id, "escalate", "in review", reason)
     return "A person will reply within a day."
 
 
+TOOLS = (get_order, refund, cancel_order, escalate)
 agent = Agent(
     "demo-support",
     prompt="demo-support@production",
     model=SimulatedModel(),
-    tools=[get_order, refund, cancel_order, escalate],
+    tools=TOOLS,
     deps=new_database,
     max_steps=12,
 )
@@ -106,6 +132,7 @@ def as_policy_asks(actions: list[tuple[str, str]], output: str, case: Case) -> t
 
 
 def _order(db: sqlite3.Connection, order_id: str) -> sqlite3.Row:
+    clock.spend(0.15)
     order: sqlite3.Row | None = db.execute("SELECT * FROM orders WHERE order_id = ?", (order_id,)).fetchone()
     if order is None:
         raise LookupError(f"there is no order {order_id}")
@@ -123,8 +150,4 @@ def _change(db: sqlite3.Connection, order_id: str, action: str, status: str, not
 
 @functools.cache
 def _initial_database() -> bytes:
-    _, *rows = csv.reader((DATA / "support-orders.csv").read_text(encoding="utf-8").splitlines())
-    with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
-        db.executescript(_SCHEMA)
-        db.executemany("INSERT INTO orders VALUES (?, ?, ?, ?, ?, ?, ?, ?)", [[v or None for v in row] for row in rows])
-        return db.serialize()
+    return serialize_orders(sample_orders())

@@ -1,13 +1,14 @@
-"""The instructions that pages show when the workspace has no data for them."""
+"""The instructions that pages show when the workspace has no data for them, and the demo's banner."""
 
 import streamlit as st
 
 from ...core.backend import use
 from ...core.display import plural
+from ...core.workspace import current_workspace
 from ...tracing.queries.records import Filter, TraceQuery
 from ...tracing.store import Store
-from ..elements import heading, page_header
-from ..markup import show
+from ..elements import badge, heading, page_header, with_code
+from ..markup import show, tag
 
 FIRST_TRACE = """\
 from checkrein import tracing
@@ -34,6 +35,13 @@ FIRST_APPROVAL = '''\
 def refund(order_id: str, amount: float) -> str:
     """Refund an order."""
 '''
+
+
+def demo_banner() -> None:
+    """Mark the page as simulated, if the dashboard shows the demo's workspace."""
+    if current_workspace().is_demo:
+        text = "This is the demo, a made-up shop, kept apart from your own data. `checkrein demo COMMAND` works on it."
+        show(tag("div.byline.demo", badge("Simulated", "warn"), tag("span.muted", with_code(text))))
 
 
 def has_no_traces() -> bool:
