@@ -37,6 +37,7 @@ from . import (
     why,
 )
 from .demo import commands as demo
+from .demo.folder import routed
 
 
 class SectionedGroup(TyperGroup):
@@ -120,7 +121,9 @@ for title, commands in _SECTIONS.items():
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, cls=SectionedGroup, rich_help_panel=title)
         else:
-            app.command(name, rich_help_panel=title)(command)
+            # The options in `checkrein demo COMMAND OPTIONS` belong to COMMAND.
+            parsing = {"allow_interspersed_args": command is not demo.demo}
+            app.command(name, rich_help_panel=title, context_settings=parsing)(command)
 
 
 def main() -> None:
@@ -128,7 +131,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # escape characters that the locale cannot encode
     try:
-        app(prog_name="checkrein")
+        app(routed(sys.argv[1:]), prog_name="checkrein")
     except CheckreinError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -30,6 +30,7 @@ from .pages import (
     trace,
     traces,
 )
+from .panels import welcome
 
 _HERE = Path(__file__).parent
 
@@ -77,6 +78,7 @@ def draw() -> None:
         name = view.get("page") or "overview"
         page = PAGES.get(name)
         _navigation_bar(page.under or name if page else None)
+        welcome.demo_banner()
         if page is None:
             raise NotFoundError(f"There is no page named {name!r}. Choose one above.")
         st.set_page_config(page_title=f"{page.title} · checkrein")
