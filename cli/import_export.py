@@ -144,7 +144,7 @@ def dataset(
 ) -> None:
     """Turn matching traces into test cases, and add them to a dataset file."""
     from ..core.backend import use
-    from ..core.display import plural
+    from ..core.display import plural, shorten
     from ..evals.datasets.from_traces import add_traces
     from ..tracing.names import EVAL, PRODUCTION
     from ..tracing.queries.records import TraceQuery
@@ -162,8 +162,14 @@ def dataset(
         note(f"Used the newest {len(page.traces):,} of {page.total:,} traces. Raise --limit for more.")
     if outcome.without_input:
         note(f"Left out {plural(len(outcome.without_input), 'trace')} with no recorded input.")
+    if outcome.kept:
+        note(
+            f"Did not change {plural(len(outcome.kept), 'case')} whose input or expected value is not the trace's: "
+            f"{shorten(', '.join(each[:12] for each in outcome.kept), 80)}"
+        )
     if as_json:
         print_json(outcome)
     elif tasks:
         present = f" It already had {len(outcome.present):,} of these traces." if outcome.present else ""
-        show(f"Added {plural(len(outcome.added), 'case')} to {file}.{present}")
+        updated = f" Saved the expected value of {len(outcome.updated):,} of them." if outcome.updated else ""
+        show(f"Added {plural(len(outcome.added), 'case')} to {file}.{present}{updated}")

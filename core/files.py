@@ -2,20 +2,25 @@
 
 import contextlib
 import gzip
+import os
 import stat
+import sys
+import tempfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
-from .errors import CheckreinError
+from .errors import CheckreinError, ConflictError
 
 MAX_FILE_BYTES = 1 << 30
+_GZIP_START = b"\x1f\x8b"
 
 
 def read_bytes(path: Path) -> bytes:
     """Return a file's content, decompressed if it is gzip."""
     try:
         with path.open("rb") as file:
-            packed = file.peek(2).startswith(b"\x1f\x8b")
+            packed = file.peek(2).startswith(_GZIP_START)
             too_large = path.stat().st_size > MAX_FILE_BYTES
             content = b"" if too_large else (gzip.open(file) if packed else file).read(MAX_FILE_BYTES + 1)  # noqa: SIM115
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -25,6 +30,18 @@ def read_bytes(path: Path) -> bytes:
     if too_large or len(content) > MAX_FILE_BYTES:
         raise CheckreinError(f"{path} holds more than the limit of {MAX_FILE_BYTES >> 30} GiB. Split it.")
     return content
+
+
+def is_gzip(path: Path) -> bool:
+    """Return whether `read_bytes` decompresses the file at `path`. It is False for a file that cannot be read."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(2) == _GZIP_START
+    return False
+
+
+def is_blank(content: bytes) -> bool:
+    """Return whether a file's content is at most a byte order mark and white space."""
+    return not content.removeprefix(b"\xef\xbb\xbf").strip()
 
 
 def decode_text(content: bytes, path: Path) -> str:
@@ -54,6 +71,52 @@ def write_text(path: Path, text: str) -> None:
         path.write_text(text, encoding="utf-8", errors="replace")
     except OSError as error:
         raise CheckreinError(f"{path} cannot be written: {error.strerror}. Choose another path.") from error
+
+
+def replace_content(path: Path, before: bytes, after: bytes) -> None:
+    """Replace a file's content in one step, so that a reader or a crash finds either all of it or none of it.
+
+    The file keeps its permissions. Raise `ConflictError` if its content is not `before`.
+    """
+    target = path.resolve()
+    try:
+        with (
+            folder_lock(target.parent),
+            tempfile.TemporaryDirectory(prefix=".checkrein-edit-", dir=target.parent) as folder,
+        ):
+            draft, status = Path(folder, "draft"), target.stat()
+            with draft.open("wb") as file:
+                file.write(after)
+                file.flush()
+                os.fsync(file.fileno())
+            if sys.platform != "win32":
+                for owner in ((-1, status.st_gid), (status.st_uid, -1)):
+                    with contextlib.suppress(PermissionError):
+                        os.chown(draft, *owner)
+            set_mode(draft, stat.S_IMODE(status.st_mode))
+            with target.open("r+b") as file:  # the mode fails for a read-only file, which a rename would not respect
+                if file.read() != before:
+                    raise ConflictError(f"{path.name} has changed since it was read, so nothing was saved.")
+            draft.replace(target)
+    except OSError as error:
+        raise CheckreinError(f"{path} cannot be written: {error.strerror}. Nothing was saved.") from error
+
+
+@contextlib.contextmanager
+def folder_lock(folder: Path) -> Iterator[None]:
+    """Keep other threads and processes that take this lock waiting, without putting a lock file in a user's folder.
+
+    Windows and some network file systems cannot lock a folder, and there the block runs at once.
+    """
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with contextlib.suppress(OSError):
+                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a child process may share the descriptor
+        yield
 
 
 def make_private_folder(folder: Path) -> None:

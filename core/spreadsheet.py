@@ -12,7 +12,7 @@ def to_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     All text is quoted, because some spreadsheets also split cells at a semicolon or a tab.
     """
     text, lines = io.StringIO(), (headers, *rows) if headers else rows
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([_escape_formula(cell) for cell in row] for row in lines)
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([escape_formula(cell) for cell in row] for row in lines)
     return text.getvalue()
 
 
@@ -26,10 +26,10 @@ def to_importable_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) 
 
 def unescape_cell(cell: str) -> str:
     """Return a cell's original text, without the apostrophe that `to_csv` adds to text that looks like a formula."""
-    return cell[1:] if cell.startswith("'") and _escape_formula(cell[1:]) == cell else cell
+    return cell[1:] if cell.startswith("'") and escape_formula(cell[1:]) == cell else cell
 
 
-def _escape_formula(cell: object) -> object:
+def escape_formula(cell: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if cell is None or isinstance(cell, int | float | Decimal):
         return cell

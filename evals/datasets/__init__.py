@@ -1,8 +1,8 @@
 """Datasets: the cases that an agent is evaluated on.
 
 `load_dataset` reads cases from a file, a list or a DataFrame, and `add_traces` appends stored traces to a dataset
-file. The file formats themselves are parsed in `evals.tables`. `assertions` reads a case's own checks, `goals` the
-columns for a simulated user, and `promptfoo` converts that tool's tests.
+file. A `DatasetFile` edits and removes cases. The file formats themselves are parsed in `evals.tables`. `assertions`
+reads a case's own checks, `goals` the columns for a simulated user, and `promptfoo` converts that tool's tests.
 """
 
 import lazy_loader

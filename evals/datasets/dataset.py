@@ -11,10 +11,10 @@ import json
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -98,30 +98,44 @@ def load_dataset(source: Source | Dataset, mapping: Mapping[str, str] | None = N
     """
     if isinstance(source, Dataset):
         return source
-    table = _case_table(list(source) if isinstance(source, Iterator) else source, mapping or {})
-    column = assertion_column(table)
-    refuse_assertions(table, column)
-    assertions = read_assertions(table, column) if column else []
-    rows = [Row(row.place, row.cells | {column: None}) for row in table.rows] if column else table.rows
-    cases = table_cases(replace(table, rows=rows))
-    cases = [replace(case, assertions=own) for case, own in zip(cases, assertions, strict=True)] if column else cases
+    rows = list(source) if isinstance(source, Iterator) else source
+    _, table = case_table(partial(read_table, rows), partial(promptfoo_table, rows), mapping or {})
+    refuse_assertions(table, assertion_column(table))
+    cases = cases_with_assertions(table)
     name = Path(source).name if isinstance(source, str | Path) else "cases"
     return Dataset(cases, name, digest(sorted((case.id, case.hash) for case in cases)))
 
 
-def _case_table(source: Source, mapping: Mapping[str, str]) -> Table:
-    """Read `source` as a table of cases.
+def case_table(
+    read: Callable[[Collection[str]], Table],
+    read_tests: Callable[[Mapping[str, str]], Table | None],
+    mapping: Mapping[str, str],
+) -> tuple[Table | None, Table]:
+    """Read a table of cases with `read`, or with `read_tests` if it holds promptfoo's tests.
+
+    Return the table as it is written, which is None for promptfoo's tests, and the table with the standard columns.
 
     Three forms are tried in order: a table with inputs, promptfoo's tests, and a table with goals for a simulated user.
     The order matters, because a table with inputs may use the names `vars` and `goal` for something else.
     """
     with suppress(CheckreinError):  # the last line raises it again
-        table = read_table(source, key_columns(KEYS, mapping))
-        if not has_promptfoo_checks(table, mapping) and any(map((table := rename(table, FIELDS, mapping)).has, KEYS)):
-            return table
-    if tests := promptfoo_table(source, mapping):
-        return rename(tests, FIELDS, mapping_of_variables(mapping))
-    return rename(read_table(source, key_columns((*KEYS, GOAL), mapping)), FIELDS, mapping)
+        written = read(key_columns(KEYS, mapping))
+        is_plain = not has_promptfoo_checks(written, mapping)
+        if is_plain and any(map((table := rename(written, FIELDS, mapping)).has, KEYS)):
+            return written, table
+    if tests := read_tests(mapping):
+        return None, rename(tests, FIELDS, mapping_of_variables(mapping))
+    written = read(key_columns((*KEYS, GOAL), mapping))
+    return written, rename(written, FIELDS, mapping)
+
+
+def cases_with_assertions(table: Table) -> list[Case]:
+    """Convert a table's rows to cases, each with the assertions of its row."""
+    if not (column := assertion_column(table)):
+        return table_cases(table)
+    assertions = read_assertions(table, column)
+    cases = table_cases(replace(table, rows=[Row(row.place, row.cells | {column: None}) for row in table.rows]))
+    return [replace(case, assertions=own) for case, own in zip(cases, assertions, strict=True)]
 
 
 def table_cases(table: Table) -> list[Case]:

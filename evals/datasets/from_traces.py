@@ -8,7 +8,7 @@ from typing import Any
 
 from ...core.backend import use
 from ...core.errors import CheckreinError
-from ...core.files import read_bytes
+from ...core.files import folder_lock, is_blank, read_bytes, replace_content
 from ...core.jsontext import parse_or_keep, to_json, to_text
 from ...core.messages import message_text
 from ...core.spreadsheet import to_importable_csv
@@ -17,8 +17,9 @@ from ...tracing import names
 from ...tracing.queries.records import Filter, TraceQuery
 from ...tracing.store import Store, load_trace
 from ...tracing.traces.trace import Trace
-from ..tables import Table, parse_table, rename
+from ..tables import Row, Table, parse_table, rename, rewrite_rows
 from .dataset import FIELDS, FROM_TRACE, KEYS, Case, Turn, table_cases
+from .dataset_file import as_stored, column_of
 
 MAX_TURNS = 100
 
@@ -32,26 +33,39 @@ class AddedCases:
     added: list[str]  # trace ids, which are also the cases' ids
     present: list[str]  # already in the file
     without_input: list[str]
+    updated: list[str]  # those of `present` whose case got the trace's answer as its expected value
+    kept: list[str]  # those of `present` that did not get it, because their input or expected value is another
 
 
-def add_traces(path: Path, trace_ids: Sequence[str], keep_output: bool = False) -> AddedCases:
+def add_traces(path: Path, trace_ids: Sequence[str], keep_output: bool = False, overwrite: bool = False) -> AddedCases:
     """Append a case for each trace to a JSONL or CSV dataset, creating the file if needed.
 
-    With `keep_output`, each trace's answer becomes its case's expected value.
+    With `keep_output`, each trace's answer becomes its case's expected value, also if the file has the case already.
+    A case that has another expected value, or whose input was edited, is changed only with `overwrite`.
     """
     is_csv = path.suffix.lower() == ".csv"
     if not is_csv and path.suffix.lower() != ".jsonl":
         raise CheckreinError(f"{path}: cases are written to a .jsonl or a .csv file. Use one of those extensions.")
     before = read_bytes(path) if path.exists() else b""
-    table = _table(before, path) if before.strip() else None
+    written = parse_table(before, path, KEYS) if not is_blank(before) else None
+    table = written and rename(written, FIELDS, {})
     if is_csv and table and (table.header != _COLUMNS or table.delimiter != ","):
         raise CheckreinError(f"{path} does not have the columns {','.join(_COLUMNS)}. Add the cases to a new file.")
-    known = {case.id for case in table_cases(table)} if table and table.rows else set()
-    cases, outcome = [], AddedCases([], [], [])
+    stored = {case.id: (index, case) for index, case in enumerate(table_cases(table) if table and table.rows else [])}
+    cases, known, changes, outcome = [], set(), {}, AddedCases([], [], [], [], [])
     load = functools.lru_cache(MAX_TURNS)(load_trace)
     with progress("Reading traces", len(trace_ids)) as advance:
         for trace in map(load, trace_ids):
-            if trace.trace_id in known:
+            if written and trace.trace_id in stored:
+                outcome.present.append(trace.trace_id)
+                (index, old), expected = stored[trace.trace_id], _expected(trace, keep_output)
+                differs = expected is not None and expected != old.expected
+                if differs and (overwrite or (old.expected is None and _last_input(old) == _user_input(trace))):
+                    changes[index] = _expecting(written, written.rows[index], old, expected)
+                    outcome.updated.append(trace.trace_id)
+                elif differs:
+                    outcome.kept.append(trace.trace_id)
+            elif trace.trace_id in known:
                 outcome.present.append(trace.trace_id)
             elif case := _case(trace, keep_output, load):
                 cases.append(case)
@@ -60,15 +74,39 @@ def add_traces(path: Path, trace_ids: Sequence[str], keep_output: bool = False) 
             else:
                 outcome.without_input.append(trace.trace_id)
             advance()
-    if cases:
-        _append(path, before, _csv(cases, header=table is None) if is_csv else _jsonl(cases), cases)
+    edited = rewrite_rows(before, path, KEYS, written, changes) if written and changes else before
+    text = _csv(cases, header=table is None) if is_csv else _jsonl(cases)
+    addition = _checked_addition(path, edited, text, cases) if cases else b""
+    if changes:
+        replace_content(path, before, edited + addition)
+    elif cases:
+        _append(path, addition)
     return outcome
+
+
+def _expected(trace: Trace, keep_output: bool) -> Any:
+    return trace.output if keep_output and trace.output != "" else None
+
+
+def _last_input(case: Case) -> Any:
+    return case.turns[-1].input if case.turns else case.input
+
+
+def _expecting(table: Table, row: Row, case: Case, expected: Any) -> dict[str, Any]:
+    """Return the new cells that give `case`, which was read from `row`, the value `expected`."""
+    column = column_of(row, "expected")
+    cells = {column: expected} if not case.turns or row.cells.get(column) is not None else {}
+    if case.turns:
+        given = row.cells[column := column_of(row, "turns")]
+        turns = [*parse_or_keep(given)[:-1], vars(Turn(_last_input(case), expected))]
+        cells[column] = to_json(turns) if isinstance(given, str) else turns
+    return as_stored(table, row, cells)
 
 
 def _case(trace: Trace, keep_output: bool, load: Callable[[str], Trace]) -> Case | None:
     if (asked := _user_input(trace)) is None:
         return None
-    expected = trace.output if keep_output and trace.output != "" else None
+    expected = _expected(trace, keep_output)
     earlier = [
         Turn(said) for trace_id in _earlier_trace_ids(trace) if (said := _user_input(load(trace_id))) is not None
     ]
@@ -132,27 +170,27 @@ def _file_fields(case: Case) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _append(path: Path, before: bytes, text: str, cases: list[Case]) -> None:
-    """Append `text`, the serialized form of `cases`, to the dataset file at `path`, whose current content is `before`.
+def _checked_addition(path: Path, before: bytes, text: str, cases: list[Case]) -> bytes:
+    """Return the bytes that add `text`, the serialized form of `cases`, to a dataset file whose content is `before`.
 
-    The new content is parsed first. If `cases` would not read back unchanged, as when a CSV cell would have to hold an
-    object, raise `CheckreinError` and write nothing.
+    Raise `CheckreinError` if `cases` would not read back unchanged, as when a CSV cell would have to hold an object.
     """
-    addition = (b"\n" if before and not before.endswith(b"\n") else b"") + text.encode()
-    read_back = {case.id: case for case in table_cases(_table(before + addition, path))}
+    addition = (b"" if is_blank(before) or before.endswith(b"\n") else b"\n") + text.encode()
+    table = rename(parse_table(before + addition, path, KEYS), FIELDS, {})
+    read_back = {case.id: case for case in table_cases(table)}
     for case in cases:
         if read_back.get(case.id) != case:
             raise CheckreinError(
                 f"{path} cannot hold the trace {case.id} exactly: a CSV cell is plain text, not an object, a list "
                 "or a number. Write to a .jsonl file."
             )
+    return addition
+
+
+def _append(path: Path, addition: bytes) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab") as file:
+        with folder_lock(path.resolve().parent), path.open("ab") as file:
             file.write(addition)
     except OSError as error:
         raise CheckreinError(f"{path} cannot be written: {error.strerror}. Choose another path.") from error
-
-
-def _table(content: bytes, path: Path) -> Table:
-    return rename(parse_table(content, path, KEYS), FIELDS, {})

@@ -35,6 +35,19 @@ _MAP_HINT = "Name the variable that the target should get, with --map input=NAME
 Test = tuple[str, Any]  # its place in the file, and its content
 
 
+@dataclass(frozen=True)
+class _Folder:
+    """The folder that `file://` paths are relative to."""
+
+    path: Path
+    confined: bool  # whether only the files inside it may be read
+
+    def checked(self, file: Path) -> Path:
+        if self.confined and not file.resolve().is_relative_to(self.path.resolve()):
+            raise ValueError(f"it refers to a file outside the folder {self.path.name}, which only a command may read.")
+        return file
+
+
 def has_promptfoo_checks(table: Table, mapping: Mapping[str, str]) -> bool:
     """Return whether the table's rows are promptfoo tests that have assertions, for example in an `__expected` column.
 
@@ -46,13 +59,14 @@ def has_promptfoo_checks(table: Table, mapping: Mapping[str, str]) -> bool:
     return any(fold(name).startswith(_EXPECTED) for name in filled) or (table.has("vars") and has_assertions)
 
 
-def promptfoo_table(source: Source, mapping: Mapping[str, str]) -> Table | None:
+def promptfoo_table(source: Source, mapping: Mapping[str, str], confined: bool = False) -> Table | None:
     """Convert the promptfoo tests in `source` to a table with one row per case.
 
-    Return None if `source` does not hold promptfoo tests.
+    Return None if `source` does not hold promptfoo tests. With `confined`, raise `CheckreinError` if the tests refer to
+    a file outside their folder.
     """
     path = Path(source) if isinstance(source, str | Path) else None
-    name, folder = (str(path), path.parent) if path else ("the list", Path())
+    name, folder = str(path or "the list"), _Folder(path.parent if path else Path(), confined)
     document = read_document(path) if path and path.suffix.lower() in _DOCUMENTS else None
     config: dict[str, Any] = {}
     try:
@@ -103,7 +117,7 @@ def mapping_of_variables(mapping: Mapping[str, str]) -> dict[str, str]:
 class _Suite:
     """The settings that all the tests of one promptfoo file share, such as its prompt and its `defaultTest`."""
 
-    folder: Path  # the folder that `file://` paths are relative to
+    folder: _Folder
     default: dict[str, Any]
     prompt: str | None
     mapping: Mapping[str, str]
@@ -193,7 +207,7 @@ def _combinations(given: dict[str, Any], *, expands: bool) -> Iterator[dict[str,
         yield dict(zip(given, values, strict=True))
 
 
-def _prompt(prompts: Any, folder: Path) -> str | None:
+def _prompt(prompts: Any, folder: _Folder) -> str | None:
     """Return the template of a configuration's only prompt, or None if it has none."""
     templates: list[str] = []
     for each in prompts if isinstance(prompts, list) else [prompts] if prompts else []:
@@ -221,7 +235,7 @@ def _prompt(prompts: Any, folder: Path) -> str | None:
     return templates[0] if templates else None
 
 
-def _listed_tests(given: Any, folder: Path, where: str) -> Iterator[Test]:
+def _listed_tests(given: Any, folder: _Folder, where: str) -> Iterator[Test]:
     """Yield `(place in the file, test)` for each promptfoo test in the list `given`.
 
     An item that is a string names a file of more tests, relative to `folder`, and that file's tests are yielded too.
@@ -233,7 +247,7 @@ def _listed_tests(given: Any, folder: Path, where: str) -> Iterator[Test]:
             continue
         named = _path(test, folder)
         matches = sorted(Path(named.anchor).glob(str(named.relative_to(named.anchor)))) if "*" in test else []
-        for path in matches or [named]:
+        for path in map(folder.checked, matches or [named]):
             if path.suffix.lower() in _DOCUMENTS:
                 yield from _listed_tests(read_document(path), folder, f"{path.name} ")
             else:
@@ -312,17 +326,17 @@ def _is_reference(value: Any) -> bool:
     return isinstance(value, str) and bool(re.match(r"file://|package:\S+:\w+$", value))
 
 
-def _path(reference: str, folder: Path) -> Path:
+def _path(reference: str, folder: _Folder) -> Path:
     if _NOT_TEXT.search(reference) or re.match(r"package:|(?!file)\w+://", reference):
         raise ValueError(f"checkrein reads only local files of text or data, and does not run or fetch {reference}.")
-    return folder / reference.removeprefix(_FILE)
+    return folder.checked(folder.path / reference.removeprefix(_FILE))
 
 
 def _text_of(path: Path) -> str:
     return read_text(path).replace("\r\n", "\n")
 
 
-def _loaded(value: Any, folder: Path) -> Any:
+def _loaded(value: Any, folder: _Folder) -> Any:
     """Return the content of the file that `value` refers to, if `value` is a reference such as `file://vars.yaml`.
 
     Return any other `value` unchanged.

@@ -1,11 +1,12 @@
 from .run import Run, RunRef, load_run, stored_runs
-from .run_log import RunListing, RunLog, success_threshold
+from .run_log import RunExcerpt, RunListing, RunLog, success_threshold
 from .trial import NOT_RUN, RunCode, RunInfo, RunSpec, Scoring, Trial
 
 __all__ = [
     "NOT_RUN",
     "Run",
     "RunCode",
+    "RunExcerpt",
     "RunInfo",
     "RunListing",
     "RunLog",

@@ -28,6 +28,14 @@ class RunListing:
     trials: int
 
 
+@dataclass(frozen=True)
+class RunExcerpt:
+    """A run's information, with its trials of some cases."""
+
+    info: RunInfo
+    trials: list[Trial]
+
+
 class RunLog(Service):
     """The runs of a workspace."""
 
@@ -85,6 +93,37 @@ class RunLog(Service):
             info = _info(db, name)
             rows = db.execute("SELECT content FROM trials WHERE run = ? ORDER BY rowid", (name,)).fetchall()
         return info, [Trial(**json.loads(content)) for (content,) in rows]
+
+    @operation("read")
+    def case_results(self, dataset: str, hashes: dict[str, str], limit: int | None = None) -> list[RunExcerpt]:
+        """Return the trials of some cases in the latest `limit` runs that have any, newest run first.
+
+        `hashes` has each case's `Case.hash` by its id. A trial with the same id and another hash had other content. It
+        is included only from runs on a dataset named `dataset`, since unrelated datasets may use the same ids.
+        """
+        query = (
+            "SELECT content FROM trials WHERE run = ? AND case_id IN (SELECT value FROM json_each(?)) ORDER BY trial"
+        )
+        ids, found = to_json(list(hashes)), list[RunExcerpt]()
+        with self.catalog.read() as db:
+            runs = "SELECT name, json_extract(info, '$.dataset') FROM runs ORDER BY created_ns DESC, name"
+            for name, used in db.execute(runs).fetchall():
+                trials = [Trial(**json.loads(content)) for (content,) in db.execute(query, (name, ids))]
+                if trials := [trial for trial in trials if used == dataset or trial.case_hash == hashes[trial.case]]:
+                    found.append(RunExcerpt(_info(db, name), trials))
+                if len(found) == limit:
+                    break
+        return found
+
+    @operation("read")
+    def finished_cases(self, name: str) -> dict[str, str | None]:
+        """Return the content hash of each case that has a result in a run, by id. It is None if it was not recorded."""
+        query = (
+            "SELECT case_id, json_extract(content, '$.case_hash') FROM trials "
+            "WHERE run = ? AND json_extract(content, '$.outcome') IS NOT 'missing'"
+        )
+        with self.catalog.read() as db:
+            return {row[0]: row[1] for row in db.execute(query, (name,))}
 
     @operation()
     def delete(self, name: str) -> None:

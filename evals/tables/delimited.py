@@ -9,12 +9,13 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ...core.display import shorten
 from ...core.errors import CheckreinError
 from ...core.files import MAX_FILE_BYTES
-from .table import Row, Table, fold
+from .table import CsvLayout, Row, Table, fold
 
 MAX_TITLE_LINES = 50
 DELIMITERS = ",;\t|"
@@ -41,9 +42,11 @@ def delimited_table(text: str, path: Path, keys: Collection[str]) -> Table:
         raise CheckreinError(f"{path} is a Markdown table. Save it as CSV.")
     titles = starts[delimiter][index][1]
     if len(titles) == 1:
-        return grid_table(str(path), list(_lines(text, path, _NO_DELIMITER, strict=True))[index:])
-    spaced = all(title.startswith(" ") for title in titles[1:])
-    return grid_table(str(path), list(_lines(text, path, delimiter, strict=True, spaced=spaced))[index:], delimiter)
+        delimiter = _NO_DELIMITER
+    spaced = len(titles) > 1 and all(title.startswith(" ") for title in titles[1:])
+    lines = list(_lines(text, path, delimiter, strict=True, spaced=spaced))[index:]
+    table = grid_table(str(path), lines, delimiter if len(titles) > 1 else None)
+    return replace(table, layout=CsvLayout(lines[0][1], delimiter, spaced))
 
 
 def _lines(text: str, path: Path, delimiter: str, strict: bool = False, spaced: bool = False) -> Iterator[Line]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -56,5 +57,5 @@ def parse_table(content: bytes, path: Path, keys: Collection[str]) -> Table:
 
         return yaml_table(text, path, keys)
     if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text):
-        return json_table(text, path, keys)
+        return replace(json_table(text, path, keys), layout="json")
     return delimited_table(text, path, keys)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from ...core.display import shorten
 from ...core.errors import CheckreinError
@@ -22,6 +22,15 @@ class Row:
 
 
 @dataclass(frozen=True)
+class CsvLayout:
+    """How the lines of a CSV or TSV file divide into cells."""
+
+    titles: list[str]  # every cell of the header, including empty and repeated ones
+    delimiter: str
+    spaced: bool = False  # whether spaces follow each delimiter
+
+
+@dataclass(frozen=True)
 class Table:
     """The rows that were read from one source, which `source` names for error messages."""
 
@@ -30,6 +39,7 @@ class Table:
     header: tuple[str, ...] = ()  # set only for the formats whose cells are all text: CSV, TSV and xlsx
     delimiter: str | None = None
     beside_rows: tuple[str, ...] = ()  # the non-empty keys of the object that contains the list of rows
+    layout: CsvLayout | Literal["json"] | None = None  # set only for the formats that `rewrite_rows` can change
 
     @cached_property
     def columns(self) -> list[str]:
@@ -64,6 +74,12 @@ def label(value: Any) -> str | None:
     return None if value is None else (to_text(value) if isinstance(value, dict | list) else str(value)).strip() or None
 
 
+def standard_name(column: str, fields: Collection[str]) -> str:
+    """Return the one of `fields` from which `column` differs only in case and punctuation, or else `column`."""
+    plain = "_".join(re.findall(r"\w+", fold(column)))
+    return plain if plain in fields else column.strip()
+
+
 def rename(table: Table, fields: Collection[str], mapping: Mapping[str, str]) -> Table:
     """Return the table with its columns renamed to the standard names in `fields`.
 
@@ -71,14 +87,9 @@ def rename(table: Table, fields: Collection[str], mapping: Mapping[str, str]) ->
     `latency_ms`. In addition, `mapping` maps a name to the column or dotted path to take its values from, as in
     `{"input": "question.text"}`. Other columns are kept.
     """
-
-    def spelled(name: str) -> str:
-        plain = "_".join(re.findall(r"\w+", fold(name)))  # "Latency (ms)" is latency_ms
-        return plain if plain in fields else name.strip()
-
-    mapping = {spelled(name): path for name, path in mapping.items()}
+    mapping = {standard_name(name, fields): path for name, path in mapping.items()}
     taken = {fold(path) for path in mapping.values()} | {fold(name) for name in mapping}
-    kept = {name: spelled(name) for name in table.columns if fold(name) not in taken}
+    kept = {name: standard_name(name, fields) for name in table.columns if fold(name) not in taken}
     rows = []
     for row in table.rows:
         cells: dict[str, Any] = {}

@@ -6,9 +6,10 @@ import pytest
 from checkrein import tracing
 from checkrein.core.errors import CheckreinError
 from checkrein.evals import evaluate
-from checkrein.evals.datasets import Turn, add_traces, load_dataset
+from checkrein.evals.datasets import Turn, add_traces, load_dataset, read_dataset_file
 from checkrein.harness import Agent, ScriptedModel, replay
 from support.commands import checkrein_json
+from support.in_process import checkrein
 
 
 def traced(input, resolved=1, **labels):
@@ -22,8 +23,9 @@ def traced(input, resolved=1, **labels):
 def test_the_command_adds_each_matching_trace_once():
     failed, _ = traced("Refund me", 0, user="u7", metadata={"tenant": "acme"}), traced("Thanks")
     arguments = ("dataset", "failures.jsonl", "--since", "7d", "--score", "resolved<1")
-    assert checkrein_json(*arguments) == {"added": [failed], "present": [], "without_input": []}
-    assert checkrein_json(*arguments) == {"added": [], "present": [failed], "without_input": []}
+    nothing = {"added": [], "present": [], "without_input": [], "updated": [], "kept": []}
+    assert checkrein_json(*arguments) == nothing | {"added": [failed]}
+    assert checkrein_json(*arguments) == nothing | {"present": [failed]}
     [case] = load_dataset("failures.jsonl")
     assert (case.id, case.input, case.expected, case.user) == (failed, "Refund me", None, "u7")
     assert case.metadata == {"tenant": "acme", "from_trace": failed}
@@ -101,3 +103,26 @@ def test_a_replay_of_a_task_gives_no_second_case():
     replay(source, agent, fork=1)
     tracing.flush()
     assert checkrein_json("dataset", "cases.jsonl")["added"] == [source]
+
+
+@pytest.mark.parametrize("name", ["cases.jsonl", "cases.csv"])
+def test_adding_again_saves_the_expected_value_and_keeps_what_a_person_edited(name):
+    path, ids = Path(name).absolute(), [traced("Hi", conversation="c1"), traced("Cancel it", conversation="c1")]
+    ids += [traced("Corrected"), traced("Reworded")]
+    add_traces(path, ids)
+    read_dataset_file(path).edit(ids[2], {"expected": "by hand"})
+    read_dataset_file(path).edit(ids[3], {"input": "by hand"})
+    new = traced("New")
+    outcome = add_traces(path, [*ids, new], keep_output=True)
+    assert (outcome.added, outcome.updated, outcome.kept) == ([new], ids[:2], ids[2:])
+    cases = load_dataset(path).cases
+    assert [case.expected for case in cases] == ["-5 left", "-5 left", "by hand", None, "-5 left"]
+    assert cases[1].turns == [Turn("Hi"), Turn("Cancel it", "-5 left")]
+    assert add_traces(path, ids[:3], keep_output=True, overwrite=True).updated == [ids[2]]
+
+
+def test_the_command_says_which_expected_values_it_saved():
+    add_traces(Path("cases.jsonl"), [traced("Hi"), edited := traced("Bye")])
+    read_dataset_file(Path("cases.jsonl").absolute()).edit(edited, {"expected": "by hand"})
+    done = checkrein("dataset", "cases.jsonl", "--keep-output")
+    assert "Saved the expected value of 1 of them." in done.stdout and "Did not change 1 case" in done.stderr

@@ -1,0 +1,78 @@
+"""Showing one case's results in one run, and the reasons that scorers gave for a trial's scores."""
+
+from statistics import fmean
+
+from ...core.display import shorten
+from ...evals.datasets.dataset import Case
+from ...evals.reports.figures import score_text
+from ...evals.runs.run_log import RunExcerpt
+from ...evals.runs.trial import NOT_RUN, Trial
+from .. import view
+from ..charts import version_of
+from ..elements import badge, link, text_block, version
+from ..markup import Content, Html, tag
+
+_OTHER_CONTENT = "The case had other content in this run, so the result is not its own."
+
+
+def own_trials(case: Case, run: RunExcerpt) -> list[Trial]:
+    """Return the trials in `run` that had the id and the present content of `case`."""
+    return [trial for trial in run.trials if (trial.case, trial.case_hash) == (case.id, case.hash)]
+
+
+def result_badge(case: Case, run: RunExcerpt) -> Content:
+    """Return the primary score of `case` in `run`. A result of other content under the same id is not given."""
+    if not (trials := own_trials(case, run)):
+        is_changed = any(trial.case == case.id for trial in run.trials)
+        return badge("other content", hint=_OTHER_CONTENT) if is_changed else "-"
+    name = next(iter(run.info.scores), "")
+    if not (values := [value for trial in trials if (value := trial.score(name)) is not None]):
+        return badge("not run") if all(trial.error == NOT_RUN for trial in trials) else badge("missing", "warn")
+    missing = badge(f"{len(trials) - len(values)} missing", "warn") if len(values) < len(trials) else None
+    if tuple(run.info.ranges.get(name, (0, 1))) != (0, 1) or not set(values) <= {0, 1}:
+        return [badge(score_text(fmean(values), False), hint=name), missing]
+    passes = int(sum(values))
+    text = f"{passes} of {len(values)} pass" if len(values) > 1 else "pass" if passes else "fail"
+    return [badge(text, "good" if passes == len(values) else "warn" if passes else "bad", name), missing]
+
+
+def result_card(case: Case, run: RunExcerpt) -> Html:
+    """Return a card with the result of `case` in `run`, and the answer of its trial with the lowest primary score."""
+    name, own = next(iter(run.info.scores), ""), own_trials(case, run)
+    trial = min(own or run.trials, key=lambda trial: (trial.score(name) is None, trial.score(name) or 0))
+    if own:
+        body = [trial_output(trial), trial_reasons(trial, name)] if trial.error != NOT_RUN else None
+    else:
+        then = {"Its input then": trial.goal or trial.input, "Its expected value then": trial.expected}
+        fields = [[tag("span", words), text_block(value)] for words, value in then.items() if value is not None]
+        body = [tag("div.muted", _OTHER_CONTENT, tag("div.fields", fields))]
+    return tag(
+        "div.card",
+        tag(
+            "div.byline",
+            tag("b", link(version(version_of(run.info), run.info.name), view.to("run", name=run.info.name))),
+            tag("span.muted", view.format_time(run.info.created_ns)[:-3]),
+            tag("span.muted", shorten(name, 30)) if own else None,
+            result_badge(case, run),
+            link("Open trace →", view.to("trace", id=trial.trace_id), "end") if trial.trace_id else None,
+        ),
+        body,
+    )
+
+
+def trial_output(trial: Trial) -> Content:
+    """Return a trial's error and its output."""
+    if trial.output is None and not trial.error:
+        return tag("span.muted", "No output was recorded.")
+    error = tag("div.text.error", trial.error) if trial.error else None
+    return [error, None if trial.output is None else text_block(trial.output)]
+
+
+def trial_reasons(trial: Trial, primary: str) -> Content:
+    """Return the reason that each scorer or judge gave for its score, with that of the score `primary` first."""
+    names = sorted(trial.reasons, key=lambda name: name != primary)
+    return [reason_line(name, trial.reasons[name]) for name in names if trial.reasons[name]]
+
+
+def reason_line(name: str, reason: str) -> Html:
+    return tag("div.muted.call", text_block(f"{name}: {reason}"))
