@@ -66,12 +66,17 @@ def move_label(
 def list_versions(
     name: Annotated[str | None, typer.Argument(help="Only the versions of this prompt.")] = None, json: JsonFlag = False
 ) -> None:
-    """List the versions and their labels."""
+    """List the versions, with their labels and their latest rollouts."""
     from datetime import datetime
 
     from ..core.backend import use
+    from ..rollouts import Rollouts
+    from ..rollouts.report import latest_by_version, short_state
     from ..versions import PromptRegistry
 
+    rollouts = {ref: status.rollout for ref, status in latest_by_version(use(Rollouts).statuses()).items()}
+    states = {ref: short_state(rollout) for ref, rollout in rollouts.items()}
+    documents = {ref: {"id": r.id, "mode": r.mode, "state": r.state, "share": r.share} for ref, r in rollouts.items()}
     rows = [
         {
             "name": entry.prompt.name,
@@ -79,6 +84,7 @@ def list_versions(
             "labels": entry.labels,
             "model": entry.prompt.model,
             "added": datetime.fromtimestamp(entry.added_ns // 10**9).astimezone().isoformat(),
+            "rollout": documents.get(entry.prompt.ref),
         }
         for entry in use(PromptRegistry).versions(name)
     ]
@@ -91,10 +97,11 @@ def list_versions(
                 ", ".join(r["labels"] or ()),
                 str(r["model"] or "-"),
                 str(r["added"])[:16].replace("T", " "),
+                states.get(f"{r['name']}@{r['version']}", "-"),
             ]
             for r in rows
         )
-        show_table(["version", "labels", "model", "added"], cells)
+        show_table(["version", "labels", "model", "added", "rollout"], cells)
     else:
         show("There are no prompts yet. Add one with `checkrein prompts add FILE`.")
 

@@ -241,8 +241,11 @@ def _how_to_resume(prefix: str) -> str:
 
 def _waits_for(record: TaskRecord) -> str:
     """Describe what a task is waiting for, or return "" if it is not waiting."""
+    from ..harness.durable.decided_calls import decided_call
+
     asked = (
         f"{'approval' if q.kind == 'approval' else 'the outcome'} of {q.tool} {q.arguments}" for q in record.waiting
     )
     otherwise = {"queued": "a worker", "suspended": "a resume", "interrupted": "a resume"}
-    return "; ".join(asked) or otherwise.get(record.status, "")
+    decided = "; ".join(call.describe() for each in record.decided if (call := decided_call(record.trace_id, each)))
+    return "; ".join(asked) or (otherwise.get(record.status, "") + f" ({decided})" * bool(decided)).strip()

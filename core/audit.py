@@ -97,11 +97,12 @@ class AuditLog(Service):
             append_events(db, map(_to_event, calls))
 
     @operation("read")
-    def events(self, subject: str = "", limit: int = 50) -> list[AuditEvent]:
-        """Return the latest events whose subject starts with `subject`, oldest first."""
+    def events(self, subject: str = "", limit: int = 50, kinds: list[str] | None = None) -> list[AuditEvent]:
+        """Return the latest events whose subject starts with `subject`, oldest first. `kinds` selects some kinds."""
+        of_kinds = f"kind IN ({', '.join('?' * len(kinds))}) AND " if kinds else ""
         with self.catalog.read() as db:
-            query = "SELECT * FROM audit WHERE substr(subject, 1, ?) = ? ORDER BY number DESC LIMIT ?"
-            rows = db.execute(query, (len(subject), subject, limit)).fetchall()
+            query = f"SELECT * FROM audit WHERE {of_kinds}substr(subject, 1, ?) = ? ORDER BY number DESC LIMIT ?"
+            rows = db.execute(query, (*(kinds or ()), len(subject), subject, limit)).fetchall()
         return [
             AuditEvent(r["kind"], r["subject"], r["actor"], json.loads(r["detail"]), r["time_ns"]) for r in rows[::-1]
         ]

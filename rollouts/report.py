@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from rich.console import RenderableType
@@ -9,6 +10,7 @@ from rich.console import RenderableType
 from ..core.display import dollars, plural
 from ..core.terminal import table
 from ..core.times import format_timestamp, parse_time_zone
+from ..versions.arms import Rollout
 from .display import COST_NOTE, GuardScale, evidence_progress, percent
 from .records import GuardEvidence, RolloutStatus
 
@@ -26,11 +28,27 @@ def to_document(status: RolloutStatus) -> dict[str, Any]:
 def headline(status: RolloutStatus) -> str:
     """Return one sentence with the rollout's versions, mode and state."""
     rollout = status.rollout
-    state = rollout.state.replace("_", " ")
-    if rollout.state == "running" and (rollout.share or rollout.sample):
-        state += f" at {percent(rollout.share or rollout.sample)}"
     place = f" in {rollout.env}" if rollout.env else ""
-    return f"{rollout.candidate_ref}, a {rollout.mode} against {rollout.baseline}{place}: {state}."
+    return f"{rollout.candidate_ref}, a {rollout.mode} against {rollout.baseline}{place}: {_state(rollout)}."
+
+
+def short_state(rollout: Rollout) -> str:
+    """Return the rollout's mode and state in a few words, such as "canary running at 5%"."""
+    return f"{rollout.mode} {_state(rollout)}" + (f" in {rollout.env}" if rollout.env else "")
+
+
+def _state(rollout: Rollout) -> str:
+    share = (rollout.share or rollout.sample) if rollout.state == "running" else 0
+    return rollout.state.replace("_", " ") + (f" at {percent(share)}" if share else "")
+
+
+def latest_by_version(statuses: Iterable[RolloutStatus]) -> dict[str, RolloutStatus]:
+    """Return each prompt version's latest canary or shadow, by its reference. `statuses` must be newest first."""
+    latest: dict[str, RolloutStatus] = {}
+    for status in statuses:
+        if status.rollout.mode != "watch":
+            latest.setdefault(status.rollout.candidate_ref, status)
+    return latest
 
 
 def is_stale(status: RolloutStatus) -> bool:

@@ -12,9 +12,20 @@ from plotly.subplots import make_subplots
 from ...core.backend import use
 from ...core.display import count, plural, shorten
 from ...core.errors import CheckreinError, NotFoundError
-from ...evals.comparisons.comparison import Comparison, compare
-from ...evals.comparisons.report import case_score_text, caveats, change_cells, headline, metric_grid
+from ...evals.comparisons.comparison import Comparison, check_margin, compare
+from ...evals.comparisons.pairing import Pairing
+from ...evals.comparisons.report import (
+    TRIES_LEGEND,
+    case_score_text,
+    caveats,
+    change_cells,
+    headline,
+    metric_grid,
+    table_metrics,
+)
 from ...evals.comparisons.results import CaseChange, Metric, Slice, change_text, level_text
+from ...evals.comparisons.verdicts import score_sample
+from ...evals.judges.judge_log import JudgedPair, JudgeLog
 from ...evals.runs.run import Run, stored_runs
 from ...evals.runs.run_log import RunListing, RunLog
 from ...evals.runs.trial import Trial
@@ -22,10 +33,12 @@ from ...tracing.store import load_trace
 from ...tracing.traces.conversation import first_difference, turns
 from ...versions.registry import PromptRegistry
 from .. import view
+from ..bad_values import beside_box
 from ..charts import BLUE, GREY, VERMILION, label, plot, version_of
 from ..elements import badge, heading, link, page_header, pager, prompt_diff, table, text_block, version
 from ..markup import Content, Html, show, tag
 from ..panels import welcome
+from ..panels.case_results import reason_line, trial_output, trial_reasons
 from ..panels.quality_chart import default_baseline, quality_against_cost
 from ..panels.transcript import transcript
 
@@ -51,7 +64,8 @@ def draw() -> None:
         show(page_header(QUESTION, [claim, colon, tag("span.light", evidence)], _TONES.get(comparison.verdict, "")))
     show(heading("How large is the change?", "Estimates with their 95% intervals, each on its own scale."))
     _draw_forest_plot(comparison)
-    show(_metric_table(comparison), tag("ul.muted", (tag("li", note) for note in caveats(comparison))))
+    notes = [TRIES_LEGEND] * bool(comparison.tries) + caveats(comparison)
+    show(_metric_table(comparison), tag("ul.muted", (tag("li", note) for note in notes)))
     if comparison.cases:
         _draw_slices(comparison)
         _draw_changed_cases(comparison)
@@ -79,8 +93,11 @@ def _choose_comparison(listed: list[RunListing]) -> Comparison:
     with columns[2]:
         score = view.select("Primary score", "by_score", shared, default=next(iter(shared), ""))
     with columns[3]:
-        margin = view.text_input("Margin (acceptable loss)", "margin", "0.05 is five points")
-    return compare(baseline, candidate, margin=_parse_margin(margin), score=score or None)
+        typed = view.text_input("Margin (acceptable loss)", "margin", "0.05 is five points")
+    with columns[3], beside_box():
+        if (margin := _parse_margin(typed)) is not None and score in shared:
+            check_margin(margin, score, score_sample(Pairing(baseline, candidate), score).limits)
+    return compare(baseline, candidate, margin=margin, score=score or None)
 
 
 def _parse_margin(text: str) -> float | None:
@@ -91,10 +108,11 @@ def _parse_margin(text: str) -> float | None:
 
 
 def _metric_table(comparison: Comparison) -> Html:
-    grid, runs = metric_grid(comparison), (comparison.baseline, comparison.candidate)
+    grid, runs = metric_grid(comparison, comparison.tries), (comparison.baseline, comparison.candidate)
+    metrics = table_metrics(comparison, comparison.tries)
     orders = {"cost": "dearest", "latency": "slowest"}
     rows: list[list[Content]] = []
-    for metric, (name, before, after, *change, verdict) in zip(comparison.metrics, grid.rows, strict=True):
+    for metric, (name, before, after, *change, verdict) in zip(metrics, grid.rows, strict=True):
         levels = [
             link(level, view.to_unfiltered("traces", run=run.name, order=orders.get(metric.kind)))
             if any(trial.trace_id for trial in run.trials)
@@ -235,16 +253,17 @@ def _draw_changed_cases(comparison: Comparison) -> None:
     about_flaky = " A flaky case varies as much between its repeats as between the versions." * (shown == "flaky")
     every_case = view.here(slice=None, offset=None)
     only = link(f"Only {shorten(part.key, 30)} {shorten(part.value, 50)} ✕", every_case, "chip") if part else None
+    judged = use(JudgeLog).pairs(comparison.baseline.name, comparison.candidate.name)
     show(
         heading("Which cases changed?", only),
         tag("div.chips", tabs, tag("span.muted", same, about_flaky)),
-        (_case_card(comparison, change) for change in listed[start : start + PAGE_SIZE]),
+        (_case_card(comparison, change, judged) for change in listed[start : start + PAGE_SIZE]),
         None if listed else tag("div.card.muted", "There is no such case."),
         pager(len(listed), PAGE_SIZE, start),
     )
 
 
-def _case_card(comparison: Comparison, change: CaseChange) -> Html:
+def _case_card(comparison: Comparison, change: CaseChange, judged: dict[str, list[JudgedPair]]) -> Html:
     old, new = change.baseline_trial, change.candidate_trial
     is_open = view.get("open") == change.case
     given = {
@@ -258,13 +277,14 @@ def _case_card(comparison: Comparison, change: CaseChange) -> Html:
         "end",
     )
     both_traced = bool(old.trace_id and new.trace_id)
-    remark, bodies = _conversations(old, new) if is_open and both_traced else (None, [_output(old), _output(new)])
+    outputs, score = [trial_output(old), trial_output(new)], comparison.metrics[0].name
+    remark, bodies = _conversations(old, new) if is_open and both_traced else (None, outputs)
     tones = ("", "") if change.flaky else ("good", "bad") if change.difference < 0 else ("bad", "good")
     before = badge(case_score_text(change.baseline, comparison.metrics[0]), tones[0])
     after = badge(case_score_text(change.candidate, comparison.metrics[0]), tones[1])
     sides = [
-        _case_side(comparison.baseline, old, before, bodies[0]),
-        _case_side(comparison.candidate, new, after, bodies[1]),
+        _case_side(comparison.baseline, old, before, [bodies[0], trial_reasons(old, score)]),
+        _case_side(comparison.candidate, new, after, [bodies[1], trial_reasons(new, score)]),
     ]
     return tag(
         "div.card",
@@ -275,6 +295,7 @@ def _case_card(comparison: Comparison, change: CaseChange) -> Html:
         ),
         tag("div.fields", fields),
         tag("div.sides", sides),
+        (_pair_verdict(rubric, pair, change) for rubric, pairs in judged.items() for pair in pairs),
         tag("div.muted", remark),
     )
 
@@ -285,18 +306,20 @@ def _case_side(run: Run, trial: Trial, score: Html, body: Content) -> Html:
     return tag("div.side", tag("div.byline", name, score, trace), body)
 
 
-def _output(trial: Trial) -> Content:
-    if trial.output is None and not trial.error:
-        return tag("span.muted", "No output was recorded.")
-    error = tag("div.text.error", trial.error) if trial.error else None
-    return [error, None if trial.output is None else text_block(trial.output)]
+def _pair_verdict(rubric: str, pair: JudgedPair, change: CaseChange) -> Html | None:
+    """Return a judge's verdict on a pair of answers, if they are the two that the card of `change` shows."""
+    shown, winner = (change.baseline_trial.trial, change.candidate_trial.trial), pair.verdict.winner
+    if (pair.case, pair.trials) != (change.case, shown) or winner is None:
+        return None
+    verdict = "a tie" if winner == "tie" else f"the {winner} is better"
+    return reason_line(f"{rubric}, in pairs", f"{verdict}. {pair.verdict.reasons[0]}")
 
 
 def _conversations(old: Trial, new: Trial) -> tuple[Content, list[Content]]:
     try:
         traces = [load_trace(trial.trace_id or "") for trial in (old, new)]
     except NotFoundError as error:
-        return str(error), [_output(old), _output(new)]
+        return str(error), [trial_output(old), trial_output(new)]
     transcripts = [list(turns(trace))[:MAX_TURNS] for trace in traces]
     what, divergence = first_difference(transcripts[0], transcripts[1])
     remark = (

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from ...core.backend import use
 from ...core.display import plural, shorten
 from ...evals.judges.calibration import Calibration, LabelledAnswer, calibrate
-from ...evals.judges.sample_log import LabelSample
+from ...evals.judges.sample_log import LabelSample, SampleLog
 from ...evals.reports.blocks import Grid, Paragraph
 from .. import view
 from ..elements import badge, heading, link, pager, report, text_block
@@ -18,18 +19,18 @@ PAGE_SIZE = 8
 
 
 def draw() -> None:
-    if not (sample := sample_in_view(QUESTION)):
+    if not (in_view := sample_in_view(QUESTION, calibrate)):
         return
-    found = calibrate(sample.review.name)
+    sample, found = in_view
     first, *evidence = replace(found, labelled=[]).report()  # the page lists labelled answers itself
     assert isinstance(first, Paragraph)
-    sample_header(QUESTION, first.text, sample)
+    sample_header(QUESTION, first.text, sample.review.name)
     left = sample.items - sample.labelled
     more = link(f"Label the other {left:,} →", view.to("label", sample=sample.review.name))
     figures = tag(
         "div.prose", report(evidence, partial(_linked, found, sample.review)), tag("p", more) if left else None
     )
-    show(tag("div.sides.wide", figures, _items(found)) if found.labelled else figures)
+    show(tag("div.sides.wide", figures, _items(found, sample.review.name)) if found.labelled else figures)
 
 
 def _linked(found: Calibration, review: LabelSample, grid: Grid) -> Iterator[list[Content]]:
@@ -47,19 +48,22 @@ def _linked(found: Calibration, review: LabelSample, grid: Grid) -> Iterator[lis
             yield [link(name, view.to("run", name=name) if name in review.runs else None), *cells]
 
 
-def _items(found: Calibration) -> Html:
+def _items(found: Calibration, sample: str) -> Html:
+    slots = use(SampleLog).load(sample)[1]
+    changes = {(slot.version, slot.case): view.to("label", sample=sample, item=slot.id) for slot in slots}
     human, judge, start = view.get("people"), view.get("judged"), view.offset()
     listed = [each for each in found.labelled if not human or (each.human, each.judge) == (human, judge)]
+    shown = listed[start : start + PAGE_SIZE]
     only = link(f"People: {human}, judge: {judge} ✕", view.here(people=None, judged=None, offset=None), "chip")
     return tag(
         "div",
         heading(plural(len(listed), "labelled item"), only if human else "The widest disagreements come first."),
-        (_item(each, len(found.estimates) > 1) for each in listed[start : start + PAGE_SIZE]),
+        (_item(each, len(found.estimates) > 1, changes[each.version, each.case]) for each in shown),
         pager(len(listed), PAGE_SIZE, start),
     )
 
 
-def _item(item: LabelledAnswer, names_version: bool) -> Html:
+def _item(item: LabelledAnswer, names_version: bool, change: str) -> Html:
     ids, tone = item.trace_ids, "" if item.human == item.judge else "bad"
     opener = None
     if len(ids) == 1:
@@ -73,6 +77,7 @@ def _item(item: LabelledAnswer, names_version: bool) -> Html:
             tag("b", shorten(item.case, 24), title=item.case),
             tag("span.muted", shorten(item.version, 40)) if names_version else None,
             badge(f"people: {item.human}, judge: {item.judge}", tone),
+            link("Change the label", change, "muted"),
             opener,
         ),
         tag("div.muted", text_block(item.reason, folded=True)) if item.reason else None,

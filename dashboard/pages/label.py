@@ -5,31 +5,35 @@ from functools import partial
 import streamlit as st
 
 from ...core.backend import use
-from ...core.display import plural
+from ...core.display import plural, shorten
 from ...core.errors import ConflictError
-from ...evals.judges.labels import LabelItem, find_slot, label_items, next_item, replace_label
-from ...evals.judges.sample_log import LabelSample, SampleLog
+from ...evals.judges.labels import LabelItem, find_slot, label_items, replace_label
+from ...evals.judges.sample_log import LabelSample, SampleListing, SampleLog
 from ...evals.scorers.llm_judge import JudgedAnswer
 from .. import view
 from ..actions import ActionResult, Fields, Form
-from ..elements import heading, link, meter, text_block
-from ..markup import Html, show, tag
+from ..elements import badge, heading, link, meter, pager, table, text_block
+from ..markup import Content, Html, show, tag
 from ..panels.samples import new_sample_form, sample_header, sample_in_view
 
 QUESTION = "How good are these answers?"
+PAGE_SIZE = 10
 _PAIR_BUTTONS = {"1": "Answer 1 is better", "2": "Answer 2 is better", "tie": "Neither is better"}
 
 
 def draw() -> None:
-    if not (sample := sample_in_view(QUESTION)):
+    if not (in_view := sample_in_view(QUESTION, _read)):
         return None
-    review, item = sample.review, _item(sample.review.name)
+    sample, (item, labelled, authors) = in_view
+    review = sample.review
     progress = f"{sample.labelled:,} of {plural(sample.items, 'item')} in {review.name} are labelled. "
     if item is None:
         calibration = link("See how the judge did →", view.to("judge", sample=review.name))
-        sample_header(QUESTION, [progress, tag("span.light", "Nothing is left to label. ", calibration)], sample)
+        sample_header(QUESTION, [progress, tag("span.light", "Nothing is left to label. ", calibration)], review.name)
+        show(_labels(sample, labelled, authors))
         return new_sample_form()
-    sample_header(QUESTION, [progress, tag("span.light", "The version and the judge's verdict are hidden.")], sample)
+    hidden = tag("span.light", "The version and the judge's verdict are hidden.")
+    sample_header(QUESTION, [progress, hidden], review.name)
     show(meter(sample.labelled, sample.items))
     text, choices = st.columns([7, 3], gap="large")
     with text:
@@ -42,15 +46,42 @@ def draw() -> None:
         show(_fields(asked), tag("div.sides", answers) if len(answers) > 1 else _answer(item.answers[0], "Answer"))
     with choices:
         _choices(review, item)
+        if item.label:
+            show(tag("div.muted", f"{authors[item.id]} labelled this item as {item.label}."))
+    show(_labels(sample, labelled, authors))
     with st.expander("Draw another sample"):
         return new_sample_form()
 
 
-def _item(sample: str) -> LabelItem | None:
-    if not view.get("item"):
-        return next_item(sample)
+def _read(sample: str) -> tuple[LabelItem | None, list[LabelItem], dict[str, str]]:
+    """Return the item to label, one page of the items that have a label, and who labelled each item, by its id."""
     review, slots = use(SampleLog).load(sample)
-    return next(label_items(review, [find_slot(review, {slot.id: slot for slot in slots}, view.get("item"))]), None)
+    if view.get("item"):
+        waiting = [find_slot(review, {slot.id: slot for slot in slots}, view.get("item"))]
+    else:
+        waiting = [slot for slot in slots if slot.label is None]
+    labelled = [slot for slot in reversed(slots) if slot.label is not None][view.offset() :][:PAGE_SIZE]
+    authors = {slot.id: slot.labelled_by or "Somebody" for slot in slots}
+    return next(label_items(review, waiting), None), list(label_items(review, labelled)) if labelled else [], authors
+
+
+def _labels(sample: SampleListing, items: list[LabelItem], authors: dict[str, str]) -> Content:
+    """Return the list of the labels given so far, each with a link to change it."""
+
+    def row(item: LabelItem) -> list[Content]:
+        answers = (tag("div.muted", shorten(answer.text, 300)) for answer in item.answers)
+        label = _PAIR_BUTTONS[item.label or ""] if sample.review.kind == "pairs" else item.label
+        change = link("Change", view.here(sample=sample.review.name, item=item.id), "top")
+        texts = tag("div.preview", tag("div", shorten(item.question.request, 300)), answers)
+        return [texts, badge(label or ""), shorten(authors[item.id], 40), change]
+
+    if not sample.labelled:
+        return None
+    return [
+        heading("Labels so far", "Any of them can be changed."),
+        table(["Request and answer", "Label", "By", ""], map(row, items)),
+        pager(sample.labelled, PAGE_SIZE, view.offset()),
+    ]
 
 
 def _fields(texts: dict[str, str], folded: bool = False) -> Html:

@@ -1,14 +1,18 @@
 """The Review page: open tasks, and the tool calls that await a person's decision."""
 
+import time
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import streamlit as st
 
+from ...core.audit import digest
 from ...core.backend import use
 from ...core.display import plural, shorten
 from ...core.errors import CheckreinError
 from ...harness import control
-from ...harness.durable.records import HumanDecision, Question, TaskRecord
+from ...harness.durable.decided_calls import DecidedCall, decided_call, logged_decisions
+from ...harness.durable.records import Question, TaskRecord
 from ...tracing.queries.records import Filter, TraceQuery
 from ...tracing.store import Store
 from .. import view
@@ -34,6 +38,7 @@ class _Card:
     task: TaskRecord
     questions: dict[str, Question] = field(default_factory=dict)  # by id
     has_ended: bool = False
+    logged: dict[str, DecidedCall] = field(default_factory=dict)  # from the audit log, by the question's id
 
     def waits_on(self, question: Question) -> bool:
         return not self.has_ended and any(each.id == question.id for each in self.task.waiting)
@@ -110,6 +115,7 @@ def _sentence(tasks: list[TaskRecord]) -> Content:
 
 def _draw_task_summary(card: _Card, asked: str | None) -> None:
     task, state = card.task, "ended" if card.has_ended else card.task.status
+    earlier = (decided_call(task.trace_id, each) for each in task.decided if each.id not in card.questions)
     user = f"for {shorten(task.user, 40)} · " if task.user else ""
     show(
         tag(
@@ -122,6 +128,7 @@ def _draw_task_summary(card: _Card, asked: str | None) -> None:
         ),
         tag("div.text", asked),
         tag("div.muted", task.reason, _how_to_resume(task)) if _awaits_a_resume(task) and not card.questions else None,
+        (tag("div.text", f"{call.describe()}.") for call in earlier if call),
     )
 
 
@@ -137,12 +144,34 @@ def _question_text(question: Question) -> Html:
     return tag("div", tool, " may or may not have taken effect. Find out, and say which.", until)
 
 
-def _decision_text(card: _Card, question: Question) -> Html:
-    if decision := question.decision:
-        verb = "edited and approved" if decision.word == "edited" else decision.word
-        words = f"{shorten(decision.by, 40)} {verb} {question.tool}."
+def _decision(card: _Card, question: Question) -> DecidedCall | None:
+    """Return the decision on a question that is closed, or None if nobody decided it.
+
+    A task may end between two polls, and its journal is then deleted. The decision is then taken from the audit log.
+    """
+    if known := decided_call(card.task.trace_id, question) or card.logged.get(question.id):
+        return known
+    if not (call := _logged_decision(card.task.trace_id, question)):
+        return None
+    if call.arguments:
+        card.logged[question.id] = call
+        return call
+    return read_and_watch(partial(_logged_decision, card.task.trace_id, question))  # its spans may be on their way
+
+
+def _logged_decision(trace_id: str, question: Question) -> DecidedCall | None:
+    answers = [c for c in logged_decisions(trace_id) if c.path == question.path and c.time_ns >= question.asked_ns]
+    if answers and answers[-1].ruling != "edited":
+        return replace(answers[-1], arguments=question.arguments)
+    return answers[-1] if answers else None
+
+
+def _decision_text(card: _Card, question: Question, call: DecidedCall | None) -> Html:
+    if call:
+        words = f"{call.describe(width=60)}."
     else:
-        cause = "its task has ended" if card.has_ended else "the request expired"
+        has_expired = question.expires_ns and question.expires_ns <= time.time_ns()
+        cause = "its task has ended" if card.has_ended and not has_expired else "the request expired"
         words = f"{question.tool} needs no decision: {cause}."
     is_idle = not card.has_ended and _awaits_a_resume(card.task)
     return tag("div", tag("b", words), tag("span.muted", _how_to_resume(card.task)) if is_idle else None)
@@ -150,7 +179,8 @@ def _decision_text(card: _Card, question: Question) -> Html:
 
 def _draw_decision_form(card: _Card, question: Question) -> None:
     trace_id, is_closed = card.task.trace_id, not card.waits_on(question)
-    decision = question.decision or HumanDecision(approved=False, by="")
+    call = _decision(card, question) if is_closed else None
+    given, reason, result = (call.arguments, call.reason, call.result) if call else (question.arguments, None, None)
 
     def approve(arguments: str | None = None, result: str | None = None, again: bool = False) -> ActionResult:
         control.approve(trace_id, arguments=arguments, result=result, again=again, call=question.id)
@@ -169,24 +199,24 @@ def _draw_decision_form(card: _Card, question: Question) -> None:
         control.reject(trace_id, fields["reason"].strip() or None, call=question.id)
         return ActionResult(f"Rejected {question.tool}. The model is told once the task resumes.")
 
-    form = Form(f"decide-{trace_id}-{question.id}-{is_closed}")
+    form = Form(f"decide-{trace_id}-{question.id}-{is_closed and digest(repr(call))[:8]}")
     with st.form(form.key, border=False, enter_to_submit=False):
         show(
-            _decision_text(card, question) if is_closed else _question_text(question),
+            _decision_text(card, question, call) if is_closed else _question_text(question),
             text_block(question.arguments) if question.kind == "outcome" else None,
         )
         left, right = st.columns(2)
         label = "Reason for rejecting, which the model will read"
-        right.text_input(label, decision.reason or "", key=form.field("reason"), disabled=is_closed)
+        right.text_input(label, reason or "", key=form.field("reason"), disabled=is_closed)
         right.form_submit_button("Reject", disabled=is_closed, **form.button("reject", reject))
         if question.kind == "approval":
-            label, text = "Arguments, which you may edit", pretty(decision.arguments or question.arguments)
+            label, text = "Arguments" if is_closed else "Arguments, which you may edit", pretty(given) if given else ""
             left.text_area(label, text, "content", key=form.field("arguments"), disabled=is_closed)
             on_click = form.button("approve", approve_as_typed)
             left.form_submit_button("Approve", type="primary", disabled=is_closed, **on_click)
         else:
             label = "If it took effect, what it returned"
-            left.text_input(label, decision.result or "", key=form.field("result"), disabled=is_closed)
+            left.text_input(label, result or "", key=form.field("result"), disabled=is_closed)
             with left.container(horizontal=True):
                 st.form_submit_button("It took effect", disabled=is_closed, **form.button("took-effect", took_effect))
                 on_click = form.button("again", lambda _: approve(again=True))

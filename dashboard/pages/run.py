@@ -46,10 +46,12 @@ def _row(trial: Trial, score: str, pass_fail: bool) -> list[Content]:
     value = trial.score(score)
     given, got = ("" if text is None else shorten(to_text(text), 300) for text in (trial.input, trial.output))
     case = tag("span", shorten(trial.case, 30), title=trial.case)
+    answer = tag("div.error", trial.error) if trial.error else tag("div.muted", got)
+    reason = shorten(trial.reasons.get(score, ""), 300)
     passed = badge("pass", "good") if value else badge("fail", "bad")
     return [
         link(case, view.to("trace", id=trial.trace_id) if trial.trace_id else None, "nowrap"),
-        tag("div.preview", tag("div", given), tag("div.error", trial.error) if trial.error else tag("div.muted", got)),
+        tag("div.preview", tag("div", given), answer, tag("i.muted", reason, title=reason) if reason else None),
         badge("missing", "warn") if value is None else passed if pass_fail else score_text(value, False),
         duration(trial.latency_ms),
         cost_text(trial.cost_usd, trial.cost_notes),

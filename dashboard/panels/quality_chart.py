@@ -17,12 +17,15 @@ RUNS_SHOWN = 8
 def default_baseline(run: RunListing, listed: list[RunListing]) -> RunListing | None:
     """Choose the run in `listed` to compare `run` with by default. Return None if there is no other run.
 
-    Runs on the same cases are preferred. Among those, the choice is the latest one that was created before `run`, or
-    else the latest of all. `listed` must be sorted newest first.
+    Runs on the same cases are preferred, and then runs on a dataset of the same name. Among those, the choice is the
+    latest one that was created before `run`, or else the latest of all. `listed` must be sorted newest first.
     """
-    made = run.info.created_ns
-    others = (other for other in listed if other is not run)
-    return max(others, key=lambda other: (_same_cases(run, other), other.info.created_ns <= made), default=None)
+
+    def likeness(other: RunListing) -> tuple[bool, ...]:
+        is_earlier = other.info.created_ns <= run.info.created_ns
+        return _same_cases(run, other), other.info.dataset == run.info.dataset, is_earlier
+
+    return max((other for other in listed if other is not run), key=likeness, default=None)
 
 
 def quality_against_cost(listed: list[RunListing], loaded: list[Run], score: str) -> None:

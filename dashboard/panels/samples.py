@@ -4,10 +4,13 @@ One section selects a labelling sample, which is a random set of a judge's verdi
 section is the form that creates a new sample.
 """
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import streamlit as st
 
 from ...core.backend import use
-from ...core.errors import CheckreinError, NotFoundError
+from ...core.errors import AccessError, CheckreinError, NotFoundError, UnavailableError
 from ...core.workspace import current_workspace
 from ...evals.judges.judge_log import JudgeLog
 from ...evals.judges.sample_log import SampleListing, SampleLog
@@ -20,13 +23,21 @@ from ..elements import heading, page_header, subpages, with_code
 from ..markup import Content, show, tag
 
 MAX_SIZE = 1000
-REVIEW_PAGES = {"review": "Tasks and approvals", "label": "Label a sample", "judge": "The judge's calibration"}
+REVIEW_PAGES = {
+    "review": "Tasks and approvals",
+    "decisions": "Decided calls",
+    "label": "Label a sample",
+    "judge": "The judge's calibration",
+}
+
+T = TypeVar("T")
 
 
-def sample_in_view(question: str) -> SampleListing | None:
-    """Return the labelling sample that the URL names, or else the newest one.
+def sample_in_view(question: str, read: Callable[[str], T]) -> tuple[SampleListing, T] | None:
+    """Return the labelling sample that the URL names, or else the newest one, and what `read` returns for its name.
 
-    If there are no samples, draw a page with the heading `question` and a form to create one, and return None.
+    If there is no such sample, or it cannot be read, return None. A page is then drawn with the heading `question`, the
+    cause, the choice of other samples and a form to create one.
     """
     listed = use(SampleLog).reviews()
     if not listed:
@@ -36,17 +47,25 @@ def sample_in_view(question: str) -> SampleListing | None:
         show(tag("div.muted", with_code(grading)))
         return None
     name = view.get("sample") or listed[0].review.name
-    if found := next((each for each in listed if each.review.name == name), None):
-        return found
-    raise NotFoundError(f"There is no sample named {name!r}. Choose one under Review.")
+    try:
+        if not (found := next((each for each in listed if each.review.name == name), None)):
+            raise NotFoundError(f"There is no sample named {name!r}. Choose another, or draw a new one.")
+        return found, read(name)
+    except (AccessError, UnavailableError):
+        raise
+    except CheckreinError as error:
+        sample_header(question, f"The sample {name} cannot be shown.", name)
+        show(tag("div.problem", with_code(str(error))))
+        new_sample_form()
+        return None
 
 
-def sample_header(question: str, sentence: Content, sample: SampleListing) -> None:
-    show(page_header(question, sentence), subpages(REVIEW_PAGES, sample=sample.review.name))
+def sample_header(question: str, sentence: Content, name: str) -> None:
+    show(page_header(question, sentence), subpages(REVIEW_PAGES, sample=name))
     options = {each.review.name: f"{each.review.name} ({each.review.score})" for each in use(SampleLog).reviews()}
-    if len(options) > 1:
+    if set(options) != {name}:
         with st.container(width=420):
-            view.select("Sample", "sample", options, default=sample.review.name, resets=["item", "people", "judged"])
+            view.select("Sample", "sample", options, default=name, resets=["item", "people", "judged"])
 
 
 def new_sample_form() -> None:

@@ -4,6 +4,7 @@ The terminal, report files and the dashboard all use this wording.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...core.display import count, plural, shorten
@@ -222,6 +223,7 @@ def _too_few(metric: Metric) -> bool:
 
 
 TRACE_PREFIX = 12
+TRIES_LEGEND = "pass@k: at least one of k trials passes. pass^k: all k trials pass."
 _TONES: dict[str, Tone] = {"better": "good", "worse": "bad"}
 
 
@@ -242,21 +244,22 @@ def comparison_report(comparison: ComparisonResult, tries: list[Metric], size: R
     """Build the report. `tries` holds the pass@k and pass^k metrics; a terminal shows only those of the largest k."""
     report: Report = [Paragraph(headline(comparison), _TONES.get(comparison.verdict, "heading"))]
     tries = tries if size.is_page else tries[-2:]
-    report.append(_grid(comparison, [comparison.metrics[0], *tries, *comparison.metrics[1:]]))
-    legend = ["pass@k: at least one of k trials passes. pass^k: all k trials pass."] if tries else []
-    if notes := legend + caveats(comparison):
+    report.append(metric_grid(comparison, tries))
+    if notes := [TRIES_LEGEND] * bool(tries) + caveats(comparison):
         report.append(Paragraph("\n".join(notes), "note"))
     if comparison.cases:
         report += _cases(comparison, size) + _slices(comparison, size)
     return report
 
 
-def metric_grid(comparison: ComparisonResult) -> Grid:
-    """Return the table of metrics, without pass@k and pass^k."""
-    return _grid(comparison, comparison.metrics)
+def table_metrics(comparison: ComparisonResult, tries: Sequence[Metric]) -> list[Metric]:
+    """Return the metrics in the order of their table, where `tries` (pass@k and pass^k) follow the primary score."""
+    return [comparison.metrics[0], *tries, *comparison.metrics[1:]]
 
 
-def _grid(comparison: ComparisonResult, metrics: list[Metric]) -> Grid:
+def metric_grid(comparison: ComparisonResult, tries: Sequence[Metric] = ()) -> Grid:
+    """Return the table with a row for each of `table_metrics`."""
+    metrics = table_metrics(comparison, tries)
     headers = ["metric", "baseline", "candidate", "change", "95% interval", "p", "verdict"]
     return Grid(headers, [_metric_row(comparison, metric) for metric in metrics], headers[1:-1])
 
@@ -365,6 +368,7 @@ def case_fields(change: CaseChange, metric: Metric, size: ReportSize = SCREEN) -
         "baseline": _answer(old),
         "candidate": _answer(new),
         "reason": new.reasons.get(metric.name),
+        "baseline's reason": old.reasons.get(metric.name) if change.difference > 0 else None,
         "traces": traces if old.trace_id or new.trace_id else None,
     }
     title = f"{shorten(change.case, SCREEN.width)}: {before} → {after}" + (", flaky" if change.flaky else "")

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ...core.backend import use
-from ...core.errors import CheckreinError
+from ...core.errors import CheckreinError, NotFoundError
 from ...versions.rubrics import MAX_GRADES, Rubric, load_rubric
 from ..comparisons.pairing import Pairing
 from ..runs.run import Run
@@ -70,10 +70,17 @@ def log_length(*lengths: float | None) -> float | None:
 def runs_of(sample: LabelSample) -> list[Run]:
     """Load the runs that `sample` was drawn from.
 
-    Raise `CheckreinError` if one of those runs has since been replaced by a new run with the same name.
+    Raise `CheckreinError` if one of those runs has since been deleted, or replaced by a new run with the same name.
     """
-    runs = [Run(*use(RunLog).load(name)) for name in sample.runs]
-    for run, created_ns in zip(runs, sample.runs_created_ns, strict=True):
+    runs = []
+    for name, created_ns in zip(sample.runs, sample.runs_created_ns, strict=True):
+        try:
+            runs.append(run := Run(*use(RunLog).load(name)))
+        except NotFoundError as error:
+            raise NotFoundError(
+                f"The run {name!r} was deleted after the sample {sample.name!r} was drawn from it, "
+                "so its answers are gone. Choose another sample, or draw a new one."
+            ) from error
         if run.info.created_ns != created_ns:
             raise CheckreinError(
                 f"The run {run.name!r} was replaced after the sample {sample.name!r} was drawn from it, "
