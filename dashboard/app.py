@@ -12,8 +12,11 @@ from . import access, actions, live, view
 from .elements import error_box, link
 from .markup import show, tag
 from .pages import (
+    case,
     compare,
     cost,
+    datasets,
+    decisions,
     diff,
     judge,
     label,
@@ -53,12 +56,15 @@ PAGES = {
     "replay": Page("Replay", replay.draw, under="traces"),
     "diff": Page("Diff", diff.draw, under="traces"),
     "cost": Page("Cost", cost.draw),
+    "datasets": Page("Datasets", datasets.draw),
+    "case": Page("Case", case.draw, under="datasets"),
     "runs": Page("Runs", runs.draw),
     "run": Page("Run", run.draw, under="runs"),
     "compare": Page("Compare", compare.draw),
     "rollouts": Page("Rollouts", rollouts.draw),
     "prompts": Page("Prompts", prompts.draw),
     "review": Page("Review", review.draw),
+    "decisions": Page("Decided calls", decisions.draw, under="review"),
     "label": Page("Label", label.draw, under="review"),
     "judge": Page("Judge", judge.draw, under="review"),
     "sql": Page("SQL", sql.draw),

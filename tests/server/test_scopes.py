@@ -60,7 +60,11 @@ OPERATIONS = {
     "Receivers": {ADMIN: "config"},
     "SampleLog": {"ingest+read": "create label replace_label", "read": "load reviews", ADMIN: "delete"},
     "Rollouts": {"read": "history status statuses", ADMIN: "check promote rollback start stop watch"},
-    "RunLog": {"ingest+read": "add create update", "read": "free_name load runs", ADMIN: "delete"},
+    "RunLog": {
+        "ingest+read": "add create update",
+        "read": "case_results finished_cases free_name load runs",
+        ADMIN: "delete",
+    },
     "ShadowLog": {"ingest": "claim save_pair", "ingest+read": "release", "read": "pairs totals"},
     "DailySpending": {"ingest": "add admit", "read": "today"},
     "SpanWriter": {"ingest": "add_scores append", "ingest read": "append_replay privacy redact"},
