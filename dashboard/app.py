@@ -75,6 +75,7 @@ def draw() -> None:
     """Draw the page that the URL names. Streamlit calls this on every run of its script."""
     st.set_page_config(page_title="checkrein", layout="wide")
     st.html(_HERE / "style.css")
+    st.html(_HERE / "phone.css")
     scripts = "".join((_HERE / name).read_text(encoding="utf-8") for name in ("links.js", "clicks.js"))
     st.html(f"<script>{scripts}</script>", unsafe_allow_javascript=True)
     poll = live.start()

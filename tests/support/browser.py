@@ -49,8 +49,8 @@ class Browser:
 
 
 @contextmanager
-def browser(height=900, **context):
+def browser(height=900, width=1280, **context):
     """Open a tab. `context` is passed to Playwright's `new_context`, as in `color_scheme` or `timezone_id`."""
     chromium = program("chromium")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=_QUIET) as running:
-        yield Browser(running.new_context(viewport={"width": 1280, "height": height}, **context).new_page())
+        yield Browser(running.new_context(viewport={"width": width, "height": height}, **context).new_page())
