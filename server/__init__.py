@@ -10,6 +10,7 @@ Start at `serve.py`, which sets the process up, and `routes.py`, which lists the
 - `access.py`, `limits.py` and `errors.py` apply to every request, through `context.py`.
 - `metrics.py` builds /metrics, and `jobs.py` lists the periodic jobs.
 - `destination.py` is where the routes store data: a workspace, or ClickHouse alone with `ingest_only.py`.
+- `project_admin.py` creates, backs up and deletes projects. `context.py` puts each request in its key's project.
 """
 
 import lazy_loader

@@ -134,10 +134,15 @@ class ClickHouseScores(ScoreTable):
 
 
 class ClickHouseStorage:
-    """Spans and scores in ClickHouse. The `Storage` protocol in `store/storages.py` documents the methods."""
+    """Spans and scores in ClickHouse. The `Storage` protocol in `store/storages.py` documents the methods.
+
+    The default project uses the database that `url` names. Each other project has its own, `DATABASE_PROJECT_ID`.
+    """
 
     def __init__(self, workspace: Workspace, url: str) -> None:
-        self._workspace, self._tables = workspace, Tables(ClickHouseClient(url))
+        suffix = f"_{workspace.project_name.replace('-', '_')}_{workspace.project_id}" if workspace.project_id else ""
+        self._workspace, self._tables = workspace, Tables(ClickHouseClient(url, suffix))
+        self.database = self._tables.server.database
         self._next_measurement = 0.0
         self._is_up_to_date, self._last_remapped = False, ""
         self.name, self.round_log = self._tables.server.name, RoundLog(self._tables)
@@ -264,6 +269,10 @@ class ClickHouseStorage:
                 f"to the server that has it. If that workspace is gone for good, run in ClickHouse: "
                 f"TRUNCATE TABLE {self._tables.local('owner')}"
             )
+
+    def drop(self) -> None:
+        """Delete the database, with all its data."""
+        self._tables.drop()
 
     def _owner(self) -> str | None:
         first = f"SELECT catalog FROM {self._tables['owner']} ORDER BY since_ns, catalog LIMIT 1"
