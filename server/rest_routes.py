@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, Field, ValidationError
 
-from ..core.access import KeyScope, called_by
+from ..core.access import KeyScope
 from ..core.errors import CheckreinError, TooLargeError, format_error_details
 from ..core.jsontext import to_json
 from ..core.wire import JSON
@@ -59,7 +59,7 @@ class CheckedRequest(Request):
         self.context: ServerContext = request.app.state.context
         self.pending = AsyncExitStack()  # until it closes, the request counts toward the server's limits
         self.parsed_body: BaseModel | None = None
-        self._caller = self.context.authorize(self, scopes)
+        self.context.authorize(self, scopes)
 
     async def body(self) -> bytes:
         """Return the placeholder `{}` instead of the real body, which has already been read and parsed.
@@ -73,13 +73,8 @@ class CheckedRequest(Request):
 
     async def call(self, work: Callable[[], T], pool: PoolName) -> T:
         """Call `work` on a thread of `pool`, on behalf of whoever sent this request, and return the result."""
-
-        def as_caller() -> T:
-            with called_by(self._caller):
-                return work()
-
         async with self.pending:  # a long poll or a stream that follows must not count as a pending request
-            return await self.context.executor.run(pool, as_caller)
+            return await self.context.executor.run(pool, work)
 
 
 class CheckedRoute(APIRoute):

@@ -9,11 +9,3 @@ from .routes import MAX_WAIT_SECONDS, router
 from .watcher import TaskWatcher
 
 __all__ = ["MAX_BODY_BYTES", "MAX_WAIT_SECONDS", "TaskWatcher", "router"]
-
-
-def __getattr__(name: str) -> object:
-    if name != "TasksApi":
-        raise AttributeError(name)
-    from importlib import import_module
-
-    return import_module("checkrein.server.rest_app").RestApi
