@@ -60,6 +60,7 @@ _COMPLETED = """
 
 _WAS_REPLAYED = f"purpose IN {(names.REPLAY, names.SHADOW)} AND coalesce(billed_usd, 1) = 0"
 _COUNTS = f"(call IS NOT NULL AND NOT ({_WAS_REPLAYED}) OR is_top)"  # the spans that a report counts
+_IS_NO_FREE_TOOL = "(call = 'model' OR coalesce(billed_usd, 1) <> 0)"  # a call that did not run is billed as 0
 _HAS_SIDE_PURPOSE = f"purpose IN {names.SIDE_PURPOSES}"
 _SUMS = f"{SUMMED_SPEND}, round(fsum(what_if_usd), 12) AS what_if_usd"
 
@@ -117,7 +118,7 @@ class Costs:
     def groups(self) -> list[CostGroup]:
         selected, keys = self._selected, self._query.by
         if not set(keys).isdisjoint(KEYS_OF_CALLS):  # a task's own span or a free tool must not form a group
-            selected += " AND call IS NOT NULL" if "tool" in keys else f" AND {MAY_COST}"
+            selected += " AND call IS NOT NULL" if "tool" in keys else f" AND {MAY_COST} AND {_IS_NO_FREE_TOOL}"
         return self._groups(self._keys, selected)
 
     def _groups(self, keys: dict[str, str], selected: str) -> list[CostGroup]:

@@ -57,6 +57,14 @@ def test_what_caching_saved_and_what_was_truncated():
     assert (found.total.cache_savings_usd, found.truncated_spans) == (pytest.approx(800 * 0.075 / 1e6), 1)
 
 
+def test_a_tool_call_that_did_not_run_forms_no_group_of_models():
+    rejected = tool_call(1, 3, "refund")
+    rejected.attributes[names.BILLED_USD] = 0.0
+    keep(call(1, model="gpt-4o"), rejected)
+    assert [group.key for group in report(by=["model"]).groups] == ["gpt-4o"]
+    assert "refund" in [group.key for group in report(by=["tool"]).groups]
+
+
 def test_what_if_prices_the_same_tokens_and_keeps_tool_costs(project):
     (project / "checkrein.toml").write_text("[tool_prices]\nsearch = 0.5")
     keep(call(1, more={names.BILLED_USD: 7}), call(2, model="mine"), call(3, tokens=()), tool_call(3, 3, "search"))
