@@ -27,8 +27,9 @@ WIDTH, COLOURS = 1280, 128
 def main() -> None:
     for name in [name for name in os.environ if name.startswith("CHECKREIN_")]:
         del os.environ[name]
-    with after("-m", "checkrein.cli", "demo", "--no-dashboard") as (page, url):
+    with after("-m", "checkrein.cli", "demo", "--no-dashboard", inside="demo") as (page, url):
         canary = next(each.rollout for each in use(Rollouts).statuses() if each.rollout.state == "promoted")
+        shoot(page, url(page="overview", since="14d"), "Which errors are most common?", "overview.png")
         shoot(page, url(page="compare"), "Which cases changed?", "compare.png")
         shoot(page, url(page="rollouts", rollout=canary.id), "The ramp", "rollout.png")
     with after(str(IMAGES.parents[1] / "examples" / "strategies" / "compare.py")) as (page, url):
@@ -36,13 +37,14 @@ def main() -> None:
 
 
 @contextlib.contextmanager
-def after(*arguments: str) -> Iterator[tuple[Page, Callable[..., str]]]:
+def after(*arguments: str, inside: str = "") -> Iterator[tuple[Page, Callable[..., str]]]:
     """Fill a new workspace by running a Python program. Yield a browser tab, and a function for its dashboard's
-    URLs.
+    URLs. `inside` names the folder within the workspace that the program fills, if it has its own.
     """
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ["CHECKREIN_HOME"] = str(Path(folder, ".checkrein"))
         subprocess.run([sys.executable, *arguments], check=True)
+        os.environ["CHECKREIN_HOME"] = str(Path(folder, ".checkrein", inside))
         with (
             run_dashboard(0) as dashboard,
             sync_playwright() as playwright,

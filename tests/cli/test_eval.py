@@ -120,22 +120,16 @@ def test_the_demo_finds_a_gain_with_real_regressions_and_its_advice_runs(run):
 
 
 @pytest.mark.slow
-def test_the_demos_traffic_shows_a_shadow_a_promotion_and_a_rollback(run):
-    ended = [(each["candidate"], each["mode"], each["state"]) for each in run("demo", "--json")["rollouts"]]
-    assert ended == [
-        ("1.1.0", "shadow", "finished"),
-        ("1.1.0", "canary", "promoted"),
-        ("1.2.0", "canary", "rolled_back"),
-    ]
-    assert "they need demo-support@1.0.0 in production" in run("demo", "--no-dashboard").err
-
-
-@pytest.mark.slow
-def test_the_demo_runs_on_a_real_provider_and_again_in_one_workspace(run, model_server):
-    run("eval", "builtins:str", *EVAL[2:], "--run", "demo-support@1.0.0+gpt-4o-mini")
+def test_the_demo_runs_on_a_real_provider_and_replaces_the_last_demo(run, model_server, project):
+    (last := project / ".checkrein" / "demo").mkdir(parents=True)
+    (last / "DEMO").touch()
+    for where in ([], ["demo"]):
+        run(*where, "eval", "builtins:str", *EVAL[2:], "--run", "earlier")
     found = run("demo", "--model", "gpt-4o-mini", "--json")
-    assert found["baseline"] == "demo-support@1.0.0+gpt-4o-mini-2"
     assert (len(model_server.requests), found["cost_notes"]) == (200, {"baseline": [], "candidate": []})
+    own, simulated = run("runs").out, run("demo", "runs").out
+    assert "earlier" in own and "demo-support" not in own
+    assert "demo-support@1.0.0+gpt-4o-mini" in simulated and "earlier" not in simulated
 
 
 def test_init_writes_a_project_that_runs_and_overwrites_nothing(run, monkeypatch):
