@@ -69,6 +69,7 @@ nav:
           - reference/datasets.md
           - reference/assertions.md
           - reference/evaluation.md
+          - reference/demo.md
           - reference/revisions.md
           - reference/programs.md
           - reference/gates.md

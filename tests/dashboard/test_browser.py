@@ -33,8 +33,9 @@ ZONE = "Asia/Tokyo"
 SPEND_BARS = ".st-key-timeline-3 .barlayer .point"
 
 
-def test_from_the_demos_verdict_to_a_trace_and_its_cost():
+def test_from_the_demos_verdict_to_a_trace_and_its_cost(project, monkeypatch):
     checkrein("demo", "--no-dashboard", "--no-traffic")
+    monkeypatch.setenv("CHECKREIN_HOME", str(project / ".checkrein" / "demo"))
     old, new = (run.info.name for run in sorted(use(RunLog).runs(), key=lambda run: run.info.version))
     comparison = compare(old, new)
     broken = load_trace(comparison.changes[0].candidate_trial.trace_id)
