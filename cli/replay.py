@@ -15,7 +15,8 @@ from .output import JsonFlag, note, print_json, running_users_code, show, show_t
 if TYPE_CHECKING:
     from ..harness.replays.differences import StepDifference
     from ..harness.replays.runner import Replay
-    from ..tracing.traces.trace import Trace
+    from ..harness.replays.trace_diff import StepPair
+    from ..tracing.traces.trace import Trace, TraceSpan
 
 TraceRef = Annotated[str, typer.Argument(metavar="ID|FILE", help="A trace's id, or a file from `trace --save`.")]
 AllowHost = Annotated[
@@ -99,25 +100,21 @@ def diff(old: TraceRef, new: TraceRef, json: JsonFlag = False) -> None:
     from ..core.display import count, duration, shorten
     from ..core.jsontext import to_text
     from ..harness.replays.recording import read_trace
-    from ..harness.replays.trace_diff import diff_traces, step_action, step_outcome
+    from ..harness.replays.trace_diff import diff_traces
     from ..tracing.queries.cost_text import format_trace_cost
+    from ..tracing.tracebacks import without_traceback
 
     traces = [read_trace(each)[0] for each in (old, new)]
     found = diff_traces(*traces)
-    diverged_at = found.differences[0].step if found.differences else None
     if json:
-        steps = [{"old": p.old and p.old.step, "new": p.new and p.new.step, "same": p.is_same} for p in found.pairs]
         sides = dict(zip(("old", "new"), map(_summary, traces), strict=True))
-        print_json({"diverged_at": diverged_at, "differences": found.differences, "steps": steps} | sides)
+        steps = list(map(_pair_summary, found.pairs))
+        print_json({"diverged_at": found.step, "differences": found.differences, "steps": steps} | sides)
         return
-    show(f"The traces diverge at step {diverged_at}." if diverged_at else "The traces have the same steps.")
+    show(f"The traces diverge at step {found.step}." if found.step else "The traces have the same steps.")
     _show_differences(found.differences)
     ids = [trace.trace_id[:12] for trace in traces]
-    lines = [
-        [" " if pair.is_same else "≠"]
-        + [shorten(f"{s.step}. {step_action(s)}: {step_outcome(s)}", 70) if s else "" for s in (pair.old, pair.new)]
-        for pair in found.pairs
-    ]
+    lines = [[" " if pair.is_same else "≠", _step_line(pair.old), _step_line(pair.new)] for pair in found.pairs]
     show("")
     show_table([" ", *ids], lines)
     rows = [
@@ -128,10 +125,34 @@ def diff(old: TraceRef, new: TraceRef, json: JsonFlag = False) -> None:
         ["tokens out", *(count(trace.tokens("output_tokens")) for trace in traces)],
         ["time", *(duration(trace.duration_ms) for trace in traces)],
     ]
+    if any(trace.top.error for trace in traces):
+        rows.insert(1, ["error", *(shorten(without_traceback(trace.top.error or "-"), 200) for trace in traces)])
     for name in dict.fromkeys(name for trace in traces for name in trace.scores):
         rows.append([name, *(f"{trace.scores[name]:g}" if name in trace.scores else "-" for trace in traces)])
     show("")
     show_table([" ", *ids], rows)
+
+
+def _step_line(span: TraceSpan | None) -> str:
+    """Describe one side of a row of `diff`. An error has a line of its own, so that long arguments cannot hide it."""
+    from ..core.display import shorten
+    from ..harness.replays.trace_diff import step_action, step_outcome
+
+    if span is None:
+        return ""
+    action = f"{span.step}. {'(replaced) ' * span.is_replaced}{step_action(span)}"
+    if span.error:
+        return f"{shorten(action, 70)}\n{shorten(step_outcome(span), 200)}"
+    return shorten(f"{action}: {step_outcome(span)}", 70)
+
+
+def _pair_summary(pair: StepPair) -> dict[str, Any]:
+    summary: dict[str, Any] = {"same": pair.is_same}
+    for side, span in (("old", pair.old), ("new", pair.new)):
+        summary[side] = span and span.step
+        summary[f"{side}_error"] = span and span.error
+        summary[f"{side}_replaced"] = bool(span and span.is_replaced)
+    return summary
 
 
 def _step_through(trace: Trace, as_json: bool) -> None:

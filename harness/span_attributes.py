@@ -138,7 +138,8 @@ def replayed_attributes(step: Step) -> Attributes:
     if step.is_internal:
         return {names.REPLAYED: to_json(step.notes.charge)}
     no_tokens = {names.INPUT_TOKENS: 0, names.OUTPUT_TOKENS: 0} if isinstance(step.request, ModelRequest) else {}
-    return {names.REPLAYED: to_json(step.notes.charge), names.BILLED_USD: 0.0} | no_tokens
+    replaced = {names.REPLACED: True} if step.notes.replaced else {}
+    return {names.REPLAYED: to_json(step.notes.charge), names.BILLED_USD: 0.0} | no_tokens | replaced
 
 
 def _identity(request: Request) -> Attributes:

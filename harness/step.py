@@ -25,6 +25,7 @@ class StepNotes:
     approval: Span | None = None
     charge: Attributes = field(default_factory=dict)  # the attributes that price the answer
     replayed: bool = False  # whether the answer came from a recording
+    replaced: bool = False  # whether a person supplied the answer, in place of the recorded one
     stays_open: bool = False  # whether the caller, and not `trace`, ends the span
     instructions: list[str] = field(default_factory=list)  # messages that a person added at this step
 

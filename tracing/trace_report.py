@@ -19,12 +19,12 @@ from .cost.rates import SIMULATED
 from .dialects.documents import RetrievedDocument
 from .queries.cost_text import format_trace_cost
 from .rows import COUNT_COLUMNS
+from .tracebacks import without_traceback
 from .traces.conversation import branch_of, is_side_call
 from .traces.finalize import TRACE_LABELS
 from .traces.trace import Trace, TraceSpan
 
 MAX_TEXT_LENGTH = 600
-_TRACEBACK = "Traceback (most recent call last):"  # OpenInference adds one to the error of every enclosing span
 MAX_INDENT = 12
 MAX_SHOWN_SPANS = 2_000
 MAX_SHOWN_DOCUMENTS = 5  # of one search
@@ -129,7 +129,7 @@ def _rows(trace: Trace, full: bool) -> Iterator[list[str | Text]]:
         stems[id(span)] = stem
         label = literal_text(branch + _label(span, trace))
         if span.error:
-            error = span.error if full else span.error.partition(_TRACEBACK)[0] or span.error
+            error = span.error if full else without_traceback(span.error)
             label += literal_text(f"\n{stem}error: {_truncate(error, full)}", "red")
         if span.documents and (full or id(span) in final_searches):
             label = Text("\n").join([label, *_document_lines(span.documents, stem, full)])
@@ -166,6 +166,8 @@ def _label(span: TraceSpan, trace: Trace) -> str:
         label += f" {model}"
     if span.cost_source == "cached" or span.span.attributes.get(names.EARLY) == names.UNUSED:
         label += " (cached)" if span.cost_source == "cached" else " (prefetched, but not used)"
+    if span.is_replaced:
+        label += " (result replaced)"
     if branch := branch_of(span, trace):
         label += f" (branch {branch})"
     if is_side_call(span):

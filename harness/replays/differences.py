@@ -32,6 +32,7 @@ _HEADINGS = {
     FINAL_STATUS: "The recorded run completed, but the new run did not",
     LIMIT: "A limit stopped the recorded run before step {step}, but the new run continues",
 }
+_SEPARATOR = "@@ unchanged lines @@"
 _PLACEHOLDER = re.compile(r"\[redacted [\w-]+\]")
 # The parameters that are compared for an external agent. Others, such as a cache key, may differ in every run.
 _SETTINGS = (
@@ -88,9 +89,9 @@ class StepDifference:
         return "\n".join([f"{self.heading}:", *self.lines()])
 
     def lines(self) -> list[str]:
-        """Return a unified diff of the two values, without its headers."""
+        """Return a unified diff of the two values, with no headers, and with a separator where lines are left out."""
         diff = difflib.unified_diff(self.recorded.splitlines(), self.now.splitlines(), n=1, lineterm="")
-        return [line for line in itertools.islice(diff, 2, None) if not line.startswith("@@")]
+        return [_SEPARATOR if line.startswith("@@") else line for line in itertools.islice(diff, 3, None)]
 
 
 class NormalizedMessage(NamedTuple):

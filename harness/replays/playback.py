@@ -382,6 +382,7 @@ class Playback:
             decided, now = recorded.approval.span.attributes, time.time_ns()
             send_approval(step, step.request.call, {names.APPROVAL: decided[names.APPROVAL]}, now, now)
         if self.fork and self.fork.result is not None and recorded.number == self.fork.step:
+            step.notes.replaced = True
             return await answer_with(step, ToolResult(self.fork.result))
         return await answer_with(step, recorded.answer)
 

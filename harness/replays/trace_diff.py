@@ -2,10 +2,12 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ...core.jsontext import to_text
+from ...tracing import names
+from ...tracing.tracebacks import without_traceback
 from ...tracing.traces.trace import Trace, TraceSpan
 from .differences import (
     EXTRA_STEP,
@@ -23,11 +25,17 @@ WINDOW = 10_000  # items of each sequence that are aligned at once, which takes 
 
 @dataclass(frozen=True)
 class StepPair:
-    """Two aligned steps. One side is None for a step that only the other trace has."""
+    """Two aligned steps. One side is None for a step that only the other trace has.
+
+    Attributes:
+        is_same: Whether the steps have the same action and outcome. A model call's request may still differ. A step
+            that a fork took from its recording counts as the same, and so do the steps nested in it, which the fork
+            does not have.
+    """
 
     old: TraceSpan | None
     new: TraceSpan | None
-    is_same: bool  # in action and outcome; a model call's request may still differ
+    is_same: bool
 
 
 @dataclass(frozen=True)
@@ -37,21 +45,32 @@ class TraceDiff:
     pairs: list[StepPair]
     divergence: StepPair | None
     differences: list[StepDifference]  # at the divergence
+    step: int | None = None  # the number of the step at which they diverge
 
 
 def diff_traces(old: Trace, new: Trace) -> TraceDiff:
     """Align the steps of two traces, and find where they diverge.
 
     They diverge at the first pair of steps that made different calls or had different outcomes. If there is no pair
-    like that, they diverge at the first pair of model calls whose requests differ.
+    like that, they diverge at the first pair of model calls whose requests differ. A fork never diverges before its
+    step, either from its original or from another fork of that original.
     """
-    pairs = list(_align(old.steps, new.steps))
-    other_requests = (pair for pair in pairs if next(_mismatches(pair), None))
-    divergence = next((pair for pair in pairs if not pair.is_same), None) or next(other_requests, None)
+    first = _first_live_step(old, new)
+    old_recorded, new_recorded = _recorded_steps(old, new, first), _recorded_steps(new, old, first)
+    live = list(_align(old.steps[len(old_recorded) :], new.steps[len(new_recorded) :]))
+    pairs = [*_align_recorded(old_recorded, new_recorded), *live]
+    other_requests = (pair for pair in live if next(_mismatches(pair), None))
+    divergence = next((pair for pair in live if not pair.is_same), None) or next(other_requests, None)
     if divergence is None:
         return TraceDiff(pairs, None, [])
-    number = next(span.step or 0 for span in (divergence.old, divergence.new) if span)
-    return TraceDiff(pairs, divergence, [StepDifference.at(number, mismatch) for mismatch in _mismatches(divergence)])
+    number = max(first, next(span.step or 0 for span in (divergence.old, divergence.new) if span))
+    return TraceDiff(pairs, divergence, [StepDifference.at(number, each) for each in _mismatches(divergence)], number)
+
+
+def fork_step(trace: Trace) -> int | None:
+    """Return the step from which `trace` ran live, or None if it is not a fork."""
+    step = trace.top.span.attributes.get(names.FORK)
+    return step if isinstance(step, int) else None
 
 
 def step_action(span: TraceSpan | None) -> str:
@@ -62,17 +81,67 @@ def step_action(span: TraceSpan | None) -> str:
 
 
 def step_outcome(span: TraceSpan) -> str:
-    """Describe a step's reply, result or error."""
-    if span.call == "model" and span.output_message:
-        return normalize_messages([span.output_message])[0].to_text()
+    """Describe a step's reply or result. For a failed step, give its error and then anything else that it returned."""
     given = span.result if span.call == "tool" else span.output
-    return f"error: {span.error}" if span.error else "" if given is None else to_text(given)
+    if span.call == "model" and span.output_message:
+        given = normalize_messages([span.output_message])[0].to_text()
+    text = "" if given is None else to_text(given)
+    if not span.error:
+        return text
+    error = without_traceback(span.error)
+    return f"error: {error}" if not text or text.endswith(error) else f"error: {error}\n{text}"
 
 
-def _align(old: list[TraceSpan], new: list[TraceSpan]) -> Iterator[StepPair]:
-    before, after = ([(step_action(span), step_outcome(span)) for span in steps] for steps in (old, new))
+def _source(trace: Trace) -> object:
+    """Return the id of the trace that `trace` is a fork of, or else its own id."""
+    return trace.top.span.attributes.get(names.SOURCE) if fork_step(trace) else trace.trace_id
+
+
+def _first_live_step(old: Trace, new: Trace) -> int:
+    """Return the number of the first step that the traces did not take from the same recording."""
+    for original, fork in ((old, new), (new, old)):
+        if (step := fork_step(fork)) and _source(fork) == original.trace_id:
+            return step
+    steps = [step for trace in (old, new) if (step := fork_step(trace))]
+    return min(steps) if steps and _source(old) == _source(new) else 1
+
+
+def _recorded_steps(trace: Trace, other: Trace, first_live: int) -> list[TraceSpan]:
+    """Return the leading steps of `trace` that stand for the original's steps before the number `first_live`.
+
+    A fork can have fewer of those, since it lacks the steps that were nested in a replayed tool call.
+    """
+    steps = trace.steps[: first_live - 1]
+    if not fork_step(trace) or _source(other) == trace.trace_id:
+        return steps
+    steps = list(itertools.takewhile(lambda span: not _is_new_answer(span), steps))
+    shared = matches(list(map(step_action, steps)), list(map(step_action, other.steps[: first_live - 1])))
+    replayed = (place for place, span in enumerate(steps) if names.REPLAYED in span.span.attributes)
+    return steps[: 1 + max(itertools.chain(replayed, (place for place, _ in shared)), default=-1)]
+
+
+def _is_new_answer(span: TraceSpan) -> bool:
+    return span.is_replaced or (span.call == "model" and names.REPLAYED not in span.span.attributes)
+
+
+def _align_recorded(old: list[TraceSpan], new: list[TraceSpan]) -> Iterator[StepPair]:
+    """Align the steps before a fork. Only a tool call that really ran in both traces can differ there."""
+    for pair in _align(old, new, step_action):
+        ran = [
+            step_outcome(span)
+            for span in (pair.old, pair.new)
+            if span and span.call == "tool" and names.REPLAYED not in span.span.attributes
+        ]
+        yield StepPair(pair.old, pair.new, is_same=len(set(ran)) < 2)
+
+
+def _align(
+    old: list[TraceSpan],
+    new: list[TraceSpan],
+    key: Callable[[TraceSpan], Hashable] = lambda span: (step_action(span), step_outcome(span)),
+) -> Iterator[StepPair]:
     old_from = new_from = 0
-    for old_at, new_at in [*matches(before, after), (len(old), len(new))]:
+    for old_at, new_at in [*matches(list(map(key, old)), list(map(key, new))), (len(old), len(new))]:
         for one, other in itertools.zip_longest(old[old_from:old_at], new[new_from:new_at]):
             yield StepPair(one, other, is_same=False)
         if old_at < len(old):
@@ -84,7 +153,7 @@ def _mismatches(pair: StepPair) -> Iterator[Mismatch]:
     old, new = pair.old, pair.new
     if old is None or new is None or step_action(old) != step_action(new):
         what = EXTRA_STEP if old is None else MISSING_STEP if new is None else OTHER_CALL
-        yield what, step_action(old), step_action(new)
+        yield what, _action_and_error(old), _action_and_error(new)
         return
     if old.call == "model":
         was, now = (span.facts.get("request_model") or span.facts.get("model") for span in (old, new))
@@ -95,6 +164,10 @@ def _mismatches(pair: StepPair) -> Iterator[Mismatch]:
         yield from tool_mismatches(before, after)
     if not pair.is_same:
         yield "the reply" if old.call == "model" else "the result", step_outcome(old), step_outcome(new)
+
+
+def _action_and_error(span: TraceSpan | None) -> str:
+    return f"{step_action(span)}\n{step_outcome(span)}" if span and span.error else step_action(span)
 
 
 def matches(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[int, int]]:

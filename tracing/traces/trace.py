@@ -15,6 +15,7 @@ from ...core.usage import Usage
 from .. import names
 from ..cost.prices import PriceList
 from ..cost.rates import INEXACT
+from ..dialects import crewai
 from ..dialects.content import SpanContent
 from ..dialects.documents import RetrievedDocument, is_retrieval, read_documents, read_query
 from ..rows import COUNT_COLUMNS, Row, to_rows
@@ -146,6 +147,11 @@ class TraceSpan:
         return self._contents[0].result()
 
     @property
+    def is_replaced(self) -> bool:
+        """Whether the span is a tool call in a fork, with a result that a person supplied."""
+        return names.REPLACED in self.span.attributes
+
+    @property
     def is_retrieval(self) -> bool:
         """Whether the span is a search for documents, or a reranking of them."""
         return is_retrieval(self.span, self.kind)
@@ -250,10 +256,16 @@ class Trace:
         """The task's input.
 
         It is normally the input of the span `top`. If another instrumentation recorded that span, and it has no input
-        or holds a list of messages, this is the user's latest message instead.
+        or holds a list of messages, this is the user's latest message instead. For a CrewAI crew that was given no
+        inputs, it is the description of the first task.
         """
         spans = self._message_spans(self.top.input)
-        return (spans and last_message_text(spans[0].input_messages, "user")) or self._outermost("input")
+        if said := spans and last_message_text(spans[0].input_messages, "user"):
+            return crewai.task_in_prompt(said)
+        given = self._outermost("input")
+        if crewai.is_agent_setup(given):
+            return next(filter(None, (crewai.first_task(span.span.attributes) for span in self.spans)), None)
+        return given
 
     @property
     def output(self) -> Any:
@@ -263,7 +275,8 @@ class Trace:
         or holds a list of messages, this is the model's last message instead.
         """
         spans = self._message_spans(self.top.output)
-        return (spans and last_message_text(spans[-1].output_messages, "assistant")) or self._outermost("output")
+        given = (spans and last_message_text(spans[-1].output_messages, "assistant")) or self._outermost("output")
+        return given if _is_ours(self.top) else crewai.answer_in_result(given)
 
     @property
     def start_ns(self) -> int:

@@ -1,0 +1,22 @@
+"""Finds the traceback in the text of an error, so that it can be folded or left out."""
+
+import re
+
+# Python's traceback, whose lines are indented, or the "at" lines of JavaScript and Java.
+_TRACEBACK = re.compile(
+    r"Traceback \(most recent call last\):(?:\r?\n[ \t]+\S[^\n]*)+|(?:\n[ \t]+at [^\n]*(?:\)|:\d+)\r?$)+", re.MULTILINE
+)
+
+
+def split_traceback(text: str) -> tuple[str, str, str]:
+    """Return `(before, traceback, after)`. Chained tracebacks count as one. With none, `before` is the whole text."""
+    if not (found := list(_TRACEBACK.finditer(text))):
+        return text, "", ""
+    start, end = found[0].start(), found[-1].end()
+    return text[:start].strip(), text[start:end].strip("\n"), text[end:].strip()
+
+
+def without_traceback(error: str) -> str:
+    """Return an error's message: the text before its traceback, or else the text after it."""
+    before, _, after = split_traceback(error)
+    return before or after or error
