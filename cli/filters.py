@@ -48,7 +48,7 @@ Conversation = Annotated[str | None, typer.Option(metavar="ID", help="Only this 
 MinCost = Annotated[
     float | None, typer.Option(min=0, metavar="USD", help="Only traces that cost at least this many dollars.")
 ]
-Text = Annotated[str | None, typer.Option(help="Only traces with this text in a message, ignoring case.")]
+Text = Annotated[str | None, typer.Option(help="Only traces with this text in a message, tool call or error.")]
 ProblemFilter = Annotated[
     str | None, typer.Option(metavar="ID", help="Only the tasks of this problem, which `checkrein problems` lists.")
 ]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 MAX_TABLE_ROWS = 1_000
 MAX_CELL_LENGTH = 200
 MIN_ID_LENGTH = 8
+_NO_CONVERSATION = "None of these traces belongs to a conversation. Those of an evaluation are listed only with --run."
 
 
 def traces(
@@ -41,10 +42,10 @@ def traces(
     min_cost: filters.MinCost = None,
     text: filters.Text = None,
     conversations: Annotated[
-        bool, typer.Option("--conversations", help="Group the traces, with one row per conversation.")
+        bool, typer.Option("--conversations", help="List the conversations in which a turn matches, with their totals.")
     ] = False,
     all_traces: Annotated[
-        bool, typer.Option("--all", help="Include traces that are not agent tasks, such as plain HTTP requests.")
+        bool, typer.Option("--all", help="Include judges' traces, and those that are not tasks, such as HTTP requests.")
     ] = False,
     order: Annotated[
         Literal["newest", "oldest", "slowest", "dearest"],
@@ -77,7 +78,7 @@ def traces(
         listed, total = page.traces, page.total
     if not total:
         ungrouped = conversations and use(Store).traces(query).total
-        note("None of these traces belongs to a conversation." if ungrouped else filters.why_empty(trace_filter))
+        note(_NO_CONVERSATION if ungrouped else filters.why_empty(trace_filter))
     if as_json:
         print_json(listed)
     elif listed:

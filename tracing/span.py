@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,6 +33,18 @@ class Span:
     resource: Attributes = field(default_factory=dict)
     scope: Attributes = field(default_factory=dict)  # name, and optionally version and attributes
     extras: Attributes = field(default_factory=dict)  # OTLP's rarer fields by name, such as dropped_events_count
+
+
+def trace_id_in(text: str) -> str | None:
+    """Return the trace id that a person pasted as `text`, or None if `text` does not look like one.
+
+    It may be the id's first 8 or more digits, the id written as a UUID, or a `traceparent` header's value.
+    """
+    found = re.fullmatch(
+        r"(?:0x)?([0-9a-f]{8,32})|([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})|00-([0-9a-f]{32})-[0-9a-f]{16}-\w\w",
+        text.strip(" \t\r\n\"'").lower(),
+    )
+    return "".join(found.groups("")).replace("-", "") if found else None
 
 
 def plain_value(value: Any) -> Any:

@@ -4,16 +4,28 @@ import streamlit as st
 
 from ...core.backend import use
 from ...core.display import count, duration, shorten
-from ...harness.replays.trace_diff import StepPair, TraceDiff, diff_traces, step_action, step_outcome
-from ...tracing import names
+from ...harness.replays.trace_diff import StepPair, TraceDiff, diff_traces, fork_step, step_action, step_outcome
 from ...tracing.queries.cost_text import format_trace_cost
 from ...tracing.queries.records import Filter, TraceQuery
+from ...tracing.span import trace_id_in
 from ...tracing.store import Store, load_trace
 from ...tracing.traces.trace import Trace, TraceSpan
 from .. import view
-from ..elements import cost_badge, diff_pane, heading, link, page_header, pager, status, text_block, version
+from ..bad_values import beside_box
+from ..elements import (
+    cost_badge,
+    diff_pane,
+    error_block,
+    heading,
+    link,
+    page_header,
+    pager,
+    status,
+    text_block,
+    version,
+)
 from ..markup import Content, Html, show, tag
-from ..panels.transcript import is_replayed, trace_in_view, trace_tabs
+from ..panels.transcript import is_replayed, step_cost, trace_in_view, trace_tabs
 
 QUESTION = "Where do these two traces diverge?"
 TRACES_OFFERED, PAGE_SIZE = 20, 100
@@ -26,18 +38,19 @@ def draw() -> None:
     with st.container(width=760):
         options = {"": "Not chosen"} | similar
         other = view.select("The other trace: choose one, or paste its id", "other", options, typed=True).strip()
-    if not other:
+        with beside_box():
+            new = load_trace(trace_id_in(other) or other) if other else None
+    if new is None:
         with top:
             show(page_header(QUESTION, "Choose a trace to compare with this one."), trace_tabs(old))
         offered = [tag("div", link(text, view.here(other=trace_id))) for trace_id, text in similar.items()]
         listed = tag("div.preview", offered or tag("span.muted", "There is none. Paste any trace's id above."))
         choices = tag("div.side", tag("div.byline", tag("b", f"Other traces of the same {key}")), listed)
         return show(tag("div.sides", _summary("This trace", old), choices))
-    new = load_trace(other)
     found, start = diff_traces(old, new), view.offset()
     with top:
         show(page_header(QUESTION, _sentence(old, new, found)), trace_tabs(old))
-    step = new.top.span.attributes.get(names.FORK)
+    step = fork_step(new)
     other_title = f"The fork at step {step}" if step else "The other trace"
     return show(
         tag("div.sides", _summary("This trace", old), _summary(other_title, new)),
@@ -69,8 +82,7 @@ def _sentence(old: Trace, new: Trace, found: TraceDiff) -> Content:
     )
     if not found.divergence:
         return ["Their steps are the same. ", tag("span.light", ends)]
-    step = next(span.step for span in (found.divergence.old, found.divergence.new) if span)
-    return [f"They diverge at step {step}. ", tag("span.light", ends)]
+    return [f"They diverge at step {found.step}. ", tag("span.light", ends)]
 
 
 def _end(trace: Trace) -> str:
@@ -88,7 +100,7 @@ def _summary(title: str, trace: Trace) -> Html:
             cost_badge("cached") if is_cached else None,
         ],
         "Scores": ", ".join(f"{name} {value:g}" for name, value in trace.scores.items()),
-        "Error": error and tag("div.text.error", error),
+        "Error": error and error_block(error),
         "Output": None if trace.output is None else text_block(trace.output),
     }
     opener = link("Open trace →", view.to("trace", id=trace.trace_id), "end")
@@ -102,16 +114,16 @@ def _summary(title: str, trace: Trace) -> Html:
 def _pair(old: Trace, new: Trace, pair: StepPair, diverges_here: bool) -> Html:
     def side(trace: Trace, span: TraceSpan | None) -> Html:
         if span is None:
-            return tag("div.turn.tool.muted", "No such step")
+            return tag("div.turn.tool.muted", "Not repeated before the fork" if pair.is_same else "No such step")
         return tag(
             f"div.turn.{'failed' if span.error else ''}.{'selected' if diverges_here else ''}",
             tag(
                 "div.byline",
                 tag("b.data", shorten(step_action(span), 200)),
-                cost_badge("replayed") if is_replayed(span) else None,
+                step_cost(span) if is_replayed(span) else None,
                 link(f"step {span.step}", view.to("replay", id=trace.trace_id, step=span.step), "end"),
             ),
-            text_block(step_outcome(span), folded=pair.is_same),
+            error_block(step_outcome(span)) if span.error else text_block(step_outcome(span), folded=pair.is_same),
         )
 
     is_dim = pair.is_same and not diverges_here

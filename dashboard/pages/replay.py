@@ -24,7 +24,7 @@ from ...tracing.traces.trace import Trace, TraceSpan
 from ...versions.registry import PromptRegistry
 from .. import view
 from ..actions import ActionResult, Fields, Form
-from ..elements import heading, link, page_header, text_block
+from ..elements import error_block, heading, link, page_header, text_block
 from ..markup import Content, Html, show, tag
 from ..panels.transcript import trace_in_view, trace_tabs, transcript
 
@@ -103,7 +103,7 @@ def _other_call(span: TraceSpan) -> Content:
 
     def pane(value: object, error: str | None = None) -> Html:
         if error:
-            return tag("div.pane.talk", tag("div.text.error", error))
+            return tag("div.pane.talk", error_block(error))
         return tag("div.pane.talk", tag("span.muted", "Nothing was recorded.") if value is None else text_block(value))
 
     return [tag("div", heading("Input"), pane(given)), tag("div", heading("Output"), pane(got, span.error))]

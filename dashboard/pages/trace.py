@@ -18,16 +18,18 @@ from ...tracing import names
 from ...tracing.queries.cost_text import format_trace_cost
 from ...tracing.scores import Score
 from ...tracing.store import SpanWriter
+from ...tracing.tracebacks import split_traceback, without_traceback
 from ...tracing.traces.conversation import ConversationTurn, branch_of, has_side_purpose, has_turn, is_side_call, turns
 from ...tracing.traces.trace import Trace, TraceSpan
 from .. import view
 from ..actions import ActionResult, Fields, Form
 from ..charts import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, plot
-from ..elements import badge, heading, link, page_header, pager, text_block, version
+from ..elements import badge, error_block, heading, link, page_header, pager, text_block, version
 from ..filters import condition
 from ..markup import Content, Html, show, tag
-from ..panels.dataset_files import DATASETS, add_cases, dataset_names
+from ..panels.dataset_files import DATASETS, add_task, dataset_names
 from ..panels.documents import document_list, retrieved_documents
+from ..panels.related_traces import related_links
 from ..panels.transcript import sent_messages, step_badges, step_cost, tokens, trace_in_view, trace_tabs, transcript
 
 PAGE_SIZE = 300  # spans
@@ -51,7 +53,8 @@ def draw() -> None:
     show(
         page_header("What happened in this task?", _sentence(trace), "bad" if trace.status == "failed" else ""),
         trace_tabs(trace),
-        tag("div.chips.spaced", _source(trace), _labels(trace), _scores(trace)),
+        related_links(trace),
+        tag("div.chips.spaced", _labels(trace), _scores(trace)),
         tag(
             "div.sides",
             tag("div", heading("Steps", _legend(trace)), _waterfall(trace, spans, selected)),
@@ -69,17 +72,6 @@ def draw() -> None:
     _draw_dataset_form(trace)
 
 
-def _source(trace: Trace) -> Html | None:
-    """Return a link to the page that compares `trace` with the original trace that it was made from.
-
-    Return None unless `trace` is a replay, a fork or a shadow, since other traces have no original.
-    """
-    if not (source := trace.top.span.attributes.get(names.SOURCE)) or " " in str(source):  # it may list several
-        return None
-    text = [tag("span.muted", "follows "), str(source)[:12]]
-    return link(text, view.to("diff", id=str(source), other=trace.trace_id), "chip")
-
-
 def _sentence(trace: Trace) -> Content:
     name = shorten(trace.top.facts.get("agent") or trace.top.name, 60)
     outcome = {"suspended": "was suspended after", "incomplete": "has not reported its end after"}.get(
@@ -90,7 +82,7 @@ def _sentence(trace: Trace) -> Content:
     failed = [span for span in calls if span.error]
     first = min(failed, key=lambda span: span.span.start_ns, default=None)
     failures = link(f" {plural(len(failed), 'call')} failed.", view.here(span=first.span.span_id)) if first else None
-    cause = tag("div.cause.error", shorten(trace.top.error, 300)) if trace.top.error else None
+    cause = tag("div.cause.error", shorten(without_traceback(trace.top.error), 300)) if trace.top.error else None
     details = tag("span.light", f", with {work}{_cost_clause(trace)}.", failures)
     return [f"{name} {outcome} {duration(trace.duration_ms)}", details, cause]
 
@@ -115,6 +107,7 @@ def _labels(trace: Trace) -> list[Html]:
         if value:
             text: Content = version(value) if key == "version" else shorten(value, 40)
             like = {"run": value} if key == "run" else {"where": condition(key, value)}
+            like |= {"order": "oldest"} if key == "conversation" else {}
             chips.append(link([tag("span.muted", f"{key} "), text], view.to_unfiltered("traces", **like), "chip"))
     return chips
 
@@ -224,7 +217,7 @@ def _span_detail(trace: Trace, span: TraceSpan) -> Html:
         "Tokens": ", ".join(f"{count(number)} {word}" for word, number in counts.items() if number is not None),
         "Searches": count(searches) if searches else None,
         "Cost": step_cost(span) and [step_cost(span), step_badges(span), _price_source(span)],
-        "Error": span.error and tag("div.text.error", span.error),
+        "Error": span.error and error_block(_with_traceback(span, span.error)),
         "Query": span.query and text_block(span.query),
         "Documents": None if span.documents is None or span.error else document_list(span),
         "Input": None if is_model or span.query or span.input is None else text_block(span.input),
@@ -245,6 +238,13 @@ def _span_detail(trace: Trace, span: TraceSpan) -> Html:
     )
 
 
+def _with_traceback(span: TraceSpan, error: str) -> str:
+    """Return `error`, followed by the traceback from the span's exception event unless `error` has one."""
+    recorded = (event["attributes"].get("exception.stacktrace") for event in reversed(span.span.events))
+    traceback = split_traceback(to_text(next(filter(None, recorded), "")))[1]
+    return error if split_traceback(error)[1] else f"{error}\n{traceback}".rstrip()
+
+
 def _price_source(span: TraceSpan) -> Html | None:
     sources = {"billed": "as billed", "user": "at your price", "recorded": "as recorded", "list": "at the list price"}
     source = span.inexact or sources.get(span.cost_source or "")
@@ -261,7 +261,7 @@ def _draw_context_chart(trace: Trace) -> None:
 
     For checkrein's own agents, each bar is split into system prompt, tools, memory and conversation history.
     """
-    turns = (span for span in trace.model_calls if has_turn(span, trace))
+    turns = (span for span in trace.steps if span.call == "model" and has_turn(span, trace))
     calls = [span for span in turns if span.usage.input_tokens][:MAX_BARS]
     if len(calls) < 2:
         return
@@ -271,7 +271,7 @@ def _draw_context_chart(trace: Trace) -> None:
     splits = [_context_parts(span) for span in calls]
     totals = [
         ("input tokens", GREY if all(splits) else SKY, [span.usage.input_tokens for span in calls]),
-        ("of those, read from cache", BLUE, [span.usage.cache_read_tokens for span in calls]),
+        ("of those, read from cache", BLUE, [_cached_tokens(span) for span in calls]),
     ]
     bars, dots = totals, []
     if all(splits):
@@ -293,10 +293,21 @@ def _draw_context_chart(trace: Trace) -> None:
 def _context_parts(span: TraceSpan) -> dict[str, Any]:
     """Return the input tokens of the model call `span`, split into "system", "tools", "memory" and "history".
 
-    Return an empty dict if those counts were not recorded.
+    Return an empty dict if those counts were not recorded. They were made before the call, so they are scaled down if
+    they add up to more than the input that the provider reported.
     """
     split = parse_or_keep(span.span.attributes.get(names.CONTEXT))
-    return split if isinstance(split, dict) and all(isinstance(split.get(part), int) for part in _PARTS) else {}
+    if not isinstance(split, dict) or not all(isinstance(split.get(part), int) for part in _PARTS):
+        return {}
+    counted, real = sum(split[part] for part in _PARTS), span.usage.input_tokens or 0
+    if counted <= real:
+        return split
+    return split | {part: split[part] * real // counted for part in _PARTS} | {"estimated": True}
+
+
+def _cached_tokens(span: TraceSpan) -> int | None:
+    usage = span.usage
+    return usage.cache_read_tokens and min(usage.cache_read_tokens, usage.input_tokens or 0)
 
 
 def _draw_score_form(trace: Trace) -> None:
@@ -342,7 +353,4 @@ def _save_score(trace: Trace, fields: Fields) -> ActionResult:
 
 
 def _add_case(trace: Trace, fields: Fields) -> ActionResult:
-    cases, shown = add_cases(fields["name"], [trace.trace_id], fields["keeps_output"])
-    if cases.without_input:
-        raise CheckreinError("This trace has no recorded input, so it cannot be a case.")
-    return ActionResult(f"Added this task to {shown}." if cases.added else f"{shown} has this task already.")
+    return add_task(fields["name"], trace, fields["keeps_output"])

@@ -7,10 +7,11 @@ import streamlit as st
 from ...core.backend import use
 from ...core.display import count, duration, plural, shorten
 from ...tracing.queries.records import ConversationSummary, Filter, TracePage, TraceQuery
+from ...tracing.queries.related_records import whole_conversations
 from ...tracing.store import Store
 from .. import view
 from ..elements import cost, link, page_header, pager, table
-from ..filters import condition, conditions_with, filter_bar, is_filtered
+from ..filters import condition, filter_bar, is_filtered
 from ..markup import Content, Html, show, tag
 from ..panels import welcome
 from ..panels.trace_tables import failure_table, trace_table
@@ -32,7 +33,11 @@ def draw() -> None:
     rows = view.get("rows") if view.get("rows") in _ROWS else _ROWS[0]
     if rows == "tasks":
         page = use(Store).traces(query)
-        total, listing, sentence = page.total, trace_table(page.traces), _sentence(task_filter, page)
+        total, listing, sentence = (
+            page.total,
+            trace_table(page.traces),
+            [_sentence(task_filter, page), _whole(task_filter)],
+        )
     elif rows == "failures":
         failures = use(Store).failures(query)
         total, listing = failures.total, failure_table(failures.groups, {})
@@ -43,8 +48,9 @@ def draw() -> None:
             sentence = [sentence, tag("span.light", most_common)]
     else:
         conversations = use(Store).conversations(query)
-        total, listing = conversations.total, _conversation_table(conversations.conversations)
-        sentence = f"These tasks belong to {plural(total, 'conversation')}."
+        total, listing = conversations.total, _conversation_table(conversations.conversations, task_filter)
+        scope = " Evaluations are listed only if you choose their run." * (not total and not task_filter.run)
+        sentence = f"These tasks belong to {plural(total, 'conversation')}.{scope}"
     with top:
         show(page_header(QUESTION, sentence))
     orders = None if rows == "failures" else _switch("order", _ORDERS, order)
@@ -53,16 +59,28 @@ def draw() -> None:
     return None
 
 
-def _conversation_table(conversations: list[ConversationSummary]) -> Html:
-    headers = ["Conversation", "User", "Agent", "Latest task", "Tasks", "Failed", "Time", "Cost"]
+def _whole(task_filter: Filter) -> Html | None:
+    """Return a sentence with the totals of the one conversation that the filter names, or None if it names none."""
+    if len(named := task_filter.where.get("conversation", ())) != 1 or not any(named):
+        return None
+    for summary in use(Store).conversations(TraceQuery(whole_conversations(task_filter), limit=1)).conversations:
+        spent = [", and cost ", cost(summary)] if summary.cost_usd is not None or summary.unpriced_calls else None
+        return tag("span.light", f" The conversation has {plural(summary.traces, 'turn')}", spent, ".")
+    return None
+
+
+def _conversation_table(conversations: list[ConversationSummary], task_filter: Filter) -> Html:
+    turns = whole_conversations(task_filter)
+    shared = [condition(key, value) for key, values in turns.where.items() if key != "conversation" for value in values]
+
+    def opener(conversation: str) -> Html:
+        where = [condition("conversation", conversation), *shared]
+        return link(conversation, view.to_unfiltered("traces", where=where, run=turns.run, order="oldest"))
+
+    headers = ["Conversation", "User", "Agent", "Latest turn", "Turns", "Failed", "Time", "Cost"]
     rows = [
         [
-            link(
-                shorten(summary.conversation, 40),
-                view.to(
-                    "traces", where=conditions_with(condition("conversation", summary.conversation)), order="oldest"
-                ),
-            ),
+            tag("div.cell", opener(summary.conversation)),
             shorten(summary.user or "-", 30),
             shorten(summary.agent or "-", 30),
             link(view.format_time(summary.last_ns), view.to("trace", id=summary.last_trace_id)),

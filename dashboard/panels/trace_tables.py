@@ -2,6 +2,7 @@
 
 from ...core.display import count, duration, plural, shorten
 from ...tracing.queries.records import FailureGroup, TraceSummary
+from ...tracing.tracebacks import without_traceback
 from .. import view
 from ..elements import badge, cost, link, status, table, version
 from ..markup import Content, Html, tag
@@ -51,7 +52,7 @@ def failure_table(groups: list[FailureGroup], scope: view.Parts) -> Html:
 
 def _failure_row(group: FailureGroup, scope: view.Parts) -> list[Content]:
     traces = view.to("traces", **scope, failure=group.failure)
-    message = (group.message or "").removeprefix(f"{group.kind}: ")
+    message = without_traceback(group.message or "").removeprefix(f"{group.kind}: ")
     return [
         tag("div.preview", link(group.kind, traces, "top"), tag("div.muted", message, title=message)),
         tag("span.nowrap", shorten(group.step, 36), badge(group.call) if group.call else None),

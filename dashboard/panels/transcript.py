@@ -8,7 +8,7 @@ from ...tracing.store import load_trace
 from ...tracing.traces.conversation import ConversationTurn, has_side_purpose, input_turns
 from ...tracing.traces.trace import Trace, TraceSpan
 from .. import view
-from ..elements import cost_badge, link, subpages, text_block
+from ..elements import cost_badge, error_block, link, subpages, text_block
 from ..markup import Content, Html, tag
 
 _STYLES = {"user": "user", "assistant": "assistant", "tool": "tool"}
@@ -55,7 +55,7 @@ def tokens(span: TraceSpan) -> str:
 
 def step_cost(span: TraceSpan) -> Content:
     if is_replayed(span):
-        return cost_badge("replayed")
+        return cost_badge("replaced" if span.is_replaced else "replayed")
     if span.cost_source == "unpriced":
         return cost_badge("unpriced")
     return None if span.cost_usd is None else "~" * bool(span.inexact) + dollars(span.cost_usd)
@@ -96,7 +96,7 @@ def _turn(trace: Trace, turn: ConversationTurn, selected: bool, asked: dict[str 
         tag("div.muted", text_block(given, folded=True)) if given is not None else None,
         tag(f"div.{'error' if error else ''}", text_block(text, folded=style in ("system", "tool"))) if text else None,
         calls,
-        tag("div.text.error", error) if error and error not in text else None,
+        error_block(error) if error and error not in text else None,
     )
 
 

@@ -19,4 +19,7 @@ def test_the_trace_page_shows_what_filled_the_window_at_each_turn():
     assert "over 9 model calls. The window is 1,200. The parts are estimates." in page.text
     drawn = {series["name"]: series["y"] for series in page.charts[-1]["data"]}
     assert list(drawn) == ["system", "tools", "history", "input tokens"]
-    assert drawn["history"] == [each["history"] for each in of_turns]
+    for place, each in enumerate(of_turns):
+        real, counted = drawn["input tokens"][place], each["system"] + each["tools"] + each["history"]
+        assert drawn["history"][place] == each["history"] * min(real, counted) // counted
+        assert sum(drawn[part][place] for part in ("system", "tools", "history")) <= real

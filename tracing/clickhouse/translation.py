@@ -64,6 +64,7 @@ FUNCTIONS = {
     "now": "now64(6, 'UTC')",
     "regexp_extract": "regexpExtract({}, {}, {})",
     "regexp_matches": "match({}, {})",
+    "regexp_replace": "replaceRegexpAll({}, {}, {})",
     "split_part": "if({0} IS NULL, NULL, splitByString({1}, ifNull({0}, ''))[{2}])",
     "starts_with": "startsWith({}, {})",
     "strftime": "formatDateTime({}, replaceAll({}, '%M', '%i'))",
@@ -255,6 +256,8 @@ class _Writer(Generator):
         name, given = expression.name.lower(), list(expression.expressions)
         if name == "json_extract_string":
             return self.json_text(*given)
+        if name == "regexp_replace" and (len(given) != 4 or given.pop() != exp.Literal.string("g")):
+            raise _refusal("regexp_replace with any options but 'g'")
         if is_distinct := bool(given) and isinstance(given[0], exp.Distinct):
             given = given[0].expressions
         arguments = ["1" if isinstance(each, exp.Star) else self.sql(each) for each in given]

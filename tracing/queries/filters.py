@@ -3,7 +3,6 @@
 Values from users are passed as parameters, or quoted where SQL takes no parameter.
 """
 
-import json
 import re
 import uuid
 from dataclasses import dataclass, field
@@ -12,15 +11,17 @@ from typing import Any
 import pyarrow as pa
 
 from ...core.commit import COMMIT_PATTERN
-from ...core.errors import CheckreinError
 from ...core.times import parse_time_zone
+from .. import names
 from ..privacy.rules import pseudonym
+from ..span import trace_id_in
 from ..storage.columns import score_arrow
 from ..storage.engine import literal
 from ..storage.snapshot import Snapshot
 from ..storage.sums import QUARTER_HOUR_NS
 from .failure_origins import FAILURES
-from .records import KEYS, METADATA_KEY_PREFIX, STATUSES, Filter, ScoreBound
+from .records import METADATA_KEY_PREFIX, Filter, ScoreBound, check_key, check_status
+from .text_search import has_text
 
 # Spans compacted in format 1 lack `is_task`, so this repeats `makes_a_task` of traces/finalize.py in SQL.
 _MAKES_A_TASK = "((call IS NOT NULL OR kind = 'agent' OR status = 'incomplete') IS TRUE)"
@@ -30,7 +31,6 @@ _COLUMNS = {"trace": "trace_id", "source": "cost_source"}
 KEYS_OF_CALLS = ("model", "provider", "tool", "source")
 _KEYS_OF_STEPS = (*KEYS_OF_CALLS, "agent", "version")  # these vary within a trace
 _SHORT_COMMIT = "[0-9a-f]{7,39}"
-_SEARCHED = ("input", "output", "content", "events", "status_message")
 
 # Priced spans, except those of a judge or a simulated user that ran within another task.
 OWN_SPANS = "priced SEMI JOIN (SELECT trace_id, purpose FROM facts WHERE is_top) USING (trace_id, purpose)"
@@ -94,8 +94,7 @@ def key_sql(key: str, time_zone: str) -> str:
     if key in TIME_KEYS:
         moment = f"to_timestamp(start_ns // {QUARTER_HOUR_NS} * 900)"
         return f"strftime(timezone({literal(parse_time_zone(time_zone).key)}, {moment}), '{TIME_KEYS[key]}')"
-    if key not in KEYS:
-        raise CheckreinError(f"{key!r} is not a key. The keys are: {', '.join(KEYS)} and {METADATA_KEY_PREFIX}NAME.")
+    check_key(key)
     return f'"{_COLUMNS.get(key, key)}"'
 
 
@@ -131,12 +130,30 @@ def top_span_conditions(snapshot: Snapshot, wanted: Filter) -> Conditions:
         conditions.add(sql, *parameters)
     if wanted.status:
         conditions.add("status = ?", wanted.status)
+    if usual := _usual_purposes(wanted):
+        conditions.add(usual)
     return conditions
 
 
+def _usual_purposes(wanted: Filter) -> str | None:
+    """Return a condition that leaves out the traces that `wanted` does not mean unless it asks for them, or None.
+
+    Those are the traces of judges and simulated users. For a conversation, they are also its replays and shadows, and
+    any evaluation that reused the id of a conversation in production.
+    """
+    names_traces = wanted.trace_ids is not None or "trace" in wanted.where or trace_id_in(wanted.text or "")
+    if wanted.all_traces or names_traces or "purpose" in wanted.where:
+        return None
+    if wanted.run is not None or "run" in wanted.where or not any(wanted.where.get("conversation", ())):
+        return f"purpose NOT IN {names.SIDE_PURPOSES}"
+    is_live = f"purpose = '{names.PRODUCTION}'"
+    live = f"SELECT conversation FROM facts WHERE is_top AND {is_live} AND conversation IS NOT NULL"
+    others = (*names.SIDE_PURPOSES, *names.COPY_PURPOSES)
+    return f"{is_live} OR purpose NOT IN {others} AND coalesce(conversation, '') NOT IN ({live})"
+
+
 def _common(snapshot: Snapshot, wanted: Filter, time_column: str) -> Conditions:
-    if wanted.status and wanted.status not in STATUSES:
-        raise CheckreinError(f"{wanted.status!r} is not a status. The statuses are: {', '.join(STATUSES)}.")
+    check_status(wanted.status)
     conditions = Conditions()
     if wanted.since_ns is not None:
         conditions.add(f"{time_column} >= ?", wanted.since_ns)
@@ -152,7 +169,10 @@ def _common(snapshot: Snapshot, wanted: Filter, time_column: str) -> Conditions:
         snapshot.db.register(table, pa.table({"trace_id": pa.array(wanted.trace_ids, pa.string())}))
         conditions.add(f"trace_id IN (FROM {table})")
     if wanted.text:
-        conditions.add(*_has_text(wanted.text))
+        sql, *parameters = has_text(wanted.text)
+        if pasted := trace_id_in(wanted.text):
+            sql, parameters = f"starts_with(trace_id, ?) OR {sql}", [pasted, *parameters]
+        conditions.add(f"trace_id IN (SELECT trace_id FROM stored WHERE {sql})", *parameters)
     if wanted.failure:
         conditions.add(f"trace_id IN (SELECT trace_id FROM ({FAILURES}) WHERE failure = ?)", wanted.failure)
     for bound in wanted.scores:
@@ -210,17 +230,3 @@ def _has_value(key: str, values: list[str | None], time_zone: str) -> tuple[Any,
         tests += [f"(starts_with({column}, ?) AND regexp_matches({column}, '^({COMMIT_PATTERN})$'))"] * len(commits)
         parameters += commits
     return " OR ".join(tests) or "false", *parameters
-
-
-def _has_text(text: str) -> tuple[Any, ...]:
-    """Return `(sql, *parameters)` for the condition that a trace's messages, events or errors contain `text`.
-
-    Case is ignored. Messages are stored as JSON, sometimes encoded twice, so the text's escaped forms are searched for
-    too.
-    """
-    spellings = {text, text.lower(), text.capitalize(), text.upper()}
-    for _ in range(2):
-        spellings |= {json.dumps(word, ensure_ascii=only)[1:-1] for word in spellings for only in (True, False)}
-    literals = {"".join(f"\\x{{{ord(letter):x}}}" for letter in spelling) for spelling in spellings}
-    tests = " OR ".join(f"regexp_matches({column}, ?)" for column in _SEARCHED)
-    return f"trace_id IN (SELECT trace_id FROM stored WHERE {tests})", *[f"(?i){'|'.join(literals)}"] * len(_SEARCHED)

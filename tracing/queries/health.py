@@ -15,6 +15,7 @@ from ..span import STATUS_ERROR
 from ..storage.snapshot import Snapshot
 from .failure_origins import FAILURES
 from .filters import is_task, latest_scores, task_duration, top_span_conditions
+from .previews import PREVIEW_LENGTH
 from .records import (
     BUCKET_SECONDS,
     LABEL_LENGTH,
@@ -32,7 +33,6 @@ from .records import (
     TraceQuery,
     VersionChange,
 )
-from .traces import PREVIEW_LENGTH
 
 MIN_SLOTS, MAX_SLOTS = 12, 60
 TAKEOVER_TASKS = 30  # consecutive tasks on one version; an even split gives that once in a billion tasks

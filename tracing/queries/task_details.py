@@ -1,6 +1,5 @@
 """The queries behind `checkrein problems`: what happened in each of many tasks, without loading their traces."""
 
-import contextlib
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,8 +15,8 @@ from ..span import STATUS_ERROR, Span
 from ..storage.snapshot import Snapshot
 from .failure_origins import FAILURES
 from .filters import top_span_conditions
+from .previews import PREVIEW_LENGTH, TOP_TEXTS, shorten_texts
 from .records import Filter
-from .traces import PREVIEW_LENGTH, TOP_TEXTS, shorten_texts
 
 COST_CAVEATS = ("inexact", "estimated", "simulated")
 
@@ -28,9 +27,6 @@ _LABELS = ("agent", "version", "release", "user", "conversation", "case")
 # Each dialect has its own name for the reason why a reply ended, and may nest it in JSON that is encoded twice.
 _FINISH_REASON = r'(?:finish_?[rR]easons?|stop_?[rR]eason|incomplete_details[\\":{ ]+reason)[\\"]+: ?[\[\\"]+(\w+)'
 _FINISH_COLUMNS = ("attributes", "output", "events", "content")
-
-# The answer in CrewAI's result. A preview may end within the answer, or within one of its escapes.
-_CREW_OUTPUT = re.compile(r'\{"raw": ?"((?:[^"\\]|\\[^u]|\\u\w{4})*)')
 
 
 @dataclass(slots=True)
@@ -148,9 +144,6 @@ def _task(top: Row) -> TaskDetails:
     labels = {name: top[name] for name in _LABELS if top[name] is not None}
     metadata = orjson.loads(top["metadata"] or "{}")
     answer = "" if top["output"] == '""' else top["output"]
-    if top["sender"] != names.SCOPE and (wrapped := _CREW_OUTPUT.match(answer or "")):
-        with contextlib.suppress(orjson.JSONDecodeError):
-            answer = orjson.loads(f'"{wrapped[1]}"')
     return TaskDetails(top["trace_id"], top["trace_start_ns"], top["status"], labels, metadata, top["input"], answer)
 
 

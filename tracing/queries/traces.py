@@ -1,23 +1,16 @@
-"""Lists of traces and conversations, random samples of tasks, and the outcomes of given tasks."""
+"""Lists of traces, random samples of tasks, and the outcomes of given tasks."""
 
 from collections import defaultdict
 
 import orjson
 import pyarrow as pa
 
-from ...core.messages import Message, last_message_text
-from .. import names
-from ..dialects.content import SpanContent
-from ..rows import Row
-from ..span import STATUS_ERROR, Span
-from ..storage.pricing import MAY_COST, SPEND, SUMMED_SPEND
+from ..span import STATUS_ERROR
+from ..storage.pricing import MAY_COST, SUMMED_SPEND
 from ..storage.snapshot import Snapshot
 from .filters import top_span_conditions
-from .records import ConversationPage, ConversationSummary, Filter, TaskOutcome, TracePage, TraceQuery, TraceSummary
-
-PREVIEW_LENGTH = 300
-_MAX_READ = 200_000  # characters; a longer value is truncated
-TOP_TEXTS = f"input_key, left(input, {_MAX_READ}) AS input, output_key, left(output, {_MAX_READ}) AS output"
+from .previews import TOP_TEXTS, shorten_texts
+from .records import Filter, TaskOutcome, TracePage, TraceQuery, TraceSummary
 
 MAX_SAMPLE = 100_000
 _ORDERS = {
@@ -34,65 +27,6 @@ _COPIED = (
     *("trace_id", "name", "start_ns", "status", "agent", "version"),
     *("user", "conversation", "env", "release", "purpose", "run", "case"),
 )
-_CONVERSATION_ORDERS = {
-    "newest": "last_ns DESC",
-    "oldest": "start_ns",
-    "slowest": "duration_ms DESC",
-    "dearest": "cost_usd DESC NULLS LAST",
-}
-
-
-def shorten_texts(snapshot: Snapshot, tops: list[Row]) -> None:
-    """Replace the `input` and `output` in each row of `tops` with the short preview that a list of traces shows.
-
-    `tops` has the rows of the traces' top spans, with the columns of `TOP_TEXTS`. Call `snapshot.narrow` with those
-    traces first.
-
-    Two cases need more than shortening, and arise only if another instrumentation recorded the top span. If the span
-    holds a framework's whole state, the preview is the last message in that state. If the span has no text, the preview
-    comes from the trace's model calls or agent spans.
-    """
-    lacks_text = any(top["sender"] != names.SCOPE and None in (top["input"], top["output"]) for top in tops)
-    inner_texts = _inner_texts(snapshot) if lacks_text else {}
-    for top in tops:
-        inner = inner_texts.get(top["trace_id"], {})
-        for side, role in (("input", "user"), ("output", "assistant")):
-            text = top[side]
-            if top["sender"] != names.SCOPE:
-                source, fallback = (inner, inner.get(f"agent_{side}")) if text is None else (top, text)
-                text = (source and last_message_text(_messages(source, side), role)) or fallback
-            top[side] = text and text[:PREVIEW_LENGTH]
-
-
-def _inner_texts(snapshot: Snapshot) -> dict[str, Row]:
-    """Return texts that can stand in for a trace's input and output when its top span has none, by trace id.
-
-    In each row, `input` is from the trace's first model call, and `output` is from its last. `agent_input` and
-    `agent_output` are the first input and the first output among the trace's spans of the kinds "agent" and "chain".
-    """
-    content = f"if(length(content) <= {_MAX_READ}, content, NULL)"  # messages that are spread over many attributes
-    calls, agents = "FILTER (kind = 'llm')", "FILTER (kind <> 'llm')"
-    rows = snapshot.rows(f"""
-        SELECT trace_id,
-            arg_min(input_key, start_ns) {calls} AS input_key,
-            arg_min(left(input, {_MAX_READ}), start_ns) {calls} AS input,
-            arg_min({content}, start_ns) {calls} AS input_content,
-            arg_min(left(input, {PREVIEW_LENGTH}), start_ns) {agents} AS agent_input,
-            arg_max(output_key, end_ns) {calls} AS output_key,
-            arg_max(left(output, {_MAX_READ}), end_ns) {calls} AS output,
-            arg_max({content}, end_ns) {calls} AS output_content,
-            arg_min(left(output, {PREVIEW_LENGTH}), start_ns) {agents} AS agent_output
-        FROM stored
-        WHERE kind IN ('llm', 'agent', 'chain') AND (input IS NOT NULL OR output IS NOT NULL OR content IS NOT NULL)
-        GROUP BY trace_id
-    """)
-    return {row["trace_id"]: row for row in rows}
-
-
-def _messages(row: Row, side: str) -> list[Message]:
-    attributes = orjson.loads(row.get(f"{side}_content") or "{}") | {row.get(f"{side}_key") or "": row.get(side)}
-    content = SpanContent(Span("", "", None, "", 0, 0, attributes), is_model=True)
-    return content.input_messages() if side == "input" else content.output_messages()
 
 
 def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
@@ -125,7 +59,7 @@ def trace_page(snapshot: Snapshot, query: TraceQuery) -> TracePage:
     tops = snapshot.rows(f"""
         SELECT trace_id, name, trace_start_ns AS start_ns, trace_end_ns, status, sender,
             status_code, error_type, agent, version, "user", conversation, env, release, purpose, run, "case", metadata,
-            {TOP_TEXTS}, left(status_message, {PREVIEW_LENGTH}) AS error
+            {TOP_TEXTS}
         FROM whole WHERE is_top AND trace_id IN (FROM page)
     """)
     tops.sort(key=lambda top: ids.index(top["trace_id"]))
@@ -175,44 +109,6 @@ def sampled_ids(snapshot: Snapshot, wanted: Filter, share: float) -> list[str]:
         ORDER BY md5_number_upper(trace_id) LIMIT {MAX_SAMPLE}
     """
     return [row["trace_id"] for row in snapshot.rows(query, [*picked.parameters, share])]
-
-
-def conversation_page(snapshot: Snapshot, query: TraceQuery) -> ConversationPage:
-    """Return one page of a list of conversations. Each has totals over its traces that match the query's filter."""
-    picked = top_span_conditions(snapshot, query.filter).and_also("conversation IS NOT NULL")
-    snapshot.db.execute(
-        f"""
-        CREATE TEMP TABLE turns AS
-        SELECT trace_id, purpose, conversation, "user", agent, status, trace_start_ns, trace_end_ns
-        FROM facts WHERE {picked.sql}
-        """,
-        picked.parameters,
-    )
-    order, page = (
-        f"ORDER BY {_CONVERSATION_ORDERS[query.order]}, conversation",
-        f"LIMIT {max(query.limit, 0):d} OFFSET {max(query.offset, 0):d}",
-    )
-    early, late = ("", page) if query.order == "dearest" else (f"{order} {page}", "")  # if possible, price one page
-    rows = snapshot.rows(
-        f"""
-        WITH shown AS MATERIALIZED (
-            SELECT conversation, count(*) AS traces, count(*) FILTER (status = 'failed') AS failed_traces,
-                min(trace_start_ns) AS start_ns, max(trace_start_ns) AS last_ns,
-                sum(greatest(trace_end_ns - trace_start_ns, 0)) / 1e6 AS duration_ms,
-                arg_max("user", trace_start_ns) AS "user", arg_max(agent, trace_start_ns) AS agent,
-                arg_max(trace_id, trace_start_ns) AS last_trace_id
-            FROM turns GROUP BY conversation {early}
-        )
-        FROM shown JOIN (
-            SELECT turns.conversation, {SPEND}
-            FROM priced JOIN (FROM turns SEMI JOIN shown USING (conversation)) turns USING (trace_id, purpose)
-            GROUP BY turns.conversation
-        ) USING (conversation)
-        {order} {late}
-        """
-    )
-    (counted,) = snapshot.rows("SELECT count(DISTINCT conversation) AS total FROM turns")
-    return ConversationPage([ConversationSummary(**row) for row in rows], counted["total"])
 
 
 def outcomes(snapshot: Snapshot, trace_ids: list[str]) -> list[TaskOutcome]:

@@ -8,7 +8,8 @@ import pytest
 from checkrein.core.backend import use
 from checkrein.core.messages import message_text, tool_calls
 from checkrein.tracing.ingest import decode_logs, decode_traces
-from checkrein.tracing.store import SpanWriter, load_trace
+from checkrein.tracing.queries import Filter, TraceQuery
+from checkrein.tracing.store import SpanWriter, Store, load_trace
 from checkrein.tracing.traces import turns
 from support.commands import python
 from support.model_server import calls
@@ -71,6 +72,10 @@ def test_a_tool_round_has_the_servers_token_counts_and_its_messages(stack, setti
     assert gist([first.output_message]) == gist([asking])
     assert gist(turn.message for turn in turns(trace)) == gist([*second.input_messages, second.output_message])
     assert (trace.input, trace.output) == ("How is the weather in Oslo?", "It rains.")
+    (listed,) = use(Store).traces(TraceQuery()).traces
+    assert (listed.input, listed.output) == (trace.input, trace.output)
+    for text, found in {"weather in oslo": 1, "rain in": 1, "role": 0, "assistant": 0, "content": 0, "user": 0}.items():
+        assert use(Store).traces(TraceQuery(Filter(text=text), limit=0)).total == found, text
     if stack.split()[1:] != ["opentelemetry"] or not stack.startswith("openai"):  # which does not record them
         (tool,) = first.tool_definitions
         assert tool["function"]["parameters"] == model_server.requests[0]["tools"][0]["function"]["parameters"]

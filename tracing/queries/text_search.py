@@ -1,0 +1,102 @@
+"""The SQL condition that a span has a given text in what people, models and tools wrote.
+
+Messages are stored as their senders encoded them, which is often JSON within JSON. So one regular expression finds the
+text in any of its escaped forms. In the few values where it does, a second one removes the keys, role names and other
+parts of the encoding that could have matched, and the text is looked for again.
+"""
+
+import re
+from typing import Any
+
+from .. import names
+
+_SEARCHED = ("input", "output", "content", "events", "status_message")
+_MAX_NAME = 80  # characters; a longer text is not looked for in keys and ids
+_MIN_ID = 12  # characters; a text that is this long does not occur in a random id by chance
+
+_QUOTE = r"""\\*["']"""  # Python's repr uses single quotes
+_SPACE = r"(?:\s|\\+[nrt])"
+_IN_NAME = r"""(?:[^"'\\]|\\+u)*"""
+_ESCAPES = {'"': r'\\*"', "'": r"\\*'", "/": r"\\*/", "\\": r"\\+"}
+_ESCAPED_AS_CODES = "\"'<>&=+`"  # by the JSON writers of Go, Java and .NET
+
+_ROLES = ("system", "developer", "user", "human", "assistant", "ai", "model", "tool", "function")
+_TYPES = (
+    *_ROLES,
+    *("text", "input_text", "output_text", "message", "reasoning", "thinking", "image", "image_url", "constructor"),
+    *("tool_call", "tool_call_response", "tool_use", "tool_result", "tool-call", "tool-result"),
+    *("function_call", "function_call_output", "object", "string", "integer", "number", "boolean", "array"),
+)
+_FINISH_REASONS = ("stop", "length", "tool_call", "tool_calls", "tool-calls", "tool_use", "end_turn", "max_tokens")
+# A pattern for keys, and the values that are part of a message's encoding under those keys. A tool's `"type": "refund"`
+# is not among them.
+_FIXED_VALUES = {
+    "role": _ROLES,
+    "type": _TYPES,
+    "(?:finish|stop)_?reason": _FINISH_REASONS,
+    "object": ("chat.completion", "chat.completion.chunk", "response"),
+    "name": (*(f"gen_ai.{role}.message" for role in _ROLES), "gen_ai.choice"),
+}
+_CLASS_PATH = ("langchain", "schema", "messages", *(f"{role}message" for role in ("system", "human", "ai", "tool")))
+_GENERATED_ID = r"(?:(?:call|chatcmpl|resp|msg|toolu|tooluse|fc|rs|run|lc_run)[_-][\w-]+|[0-9a-f]{8}(?:-[0-9a-f]+){4})"
+# Attributes that hold a request's settings, or a reply whose messages the span also has elsewhere.
+_UNSEARCHED = (names.REPLY, "llm.invocation_parameters", "model_request_parameters")
+
+
+def has_text(text: str) -> tuple[Any, ...]:
+    """Return `(sql, *parameters)` for the condition that a row of `stored` has `text`.
+
+    Case is ignored, and any whitespace matches any other.
+    """
+    wanted, encoding = f"(?i){_pattern(text)}", f"(?i){_encoding(text)}"
+    tests = (
+        f"""CASE WHEN NOT regexp_matches(coalesce({column}, ''), ?) THEN false
+            WHEN left({column}, 1) NOT IN ('[', '{{', '"') THEN true
+            ELSE regexp_matches(regexp_replace({column}, ?, ':', 'g'), ?) END"""
+        for column in _SEARCHED
+    )
+    return " OR ".join(tests), *[wanted, encoding, wanted] * len(_SEARCHED)
+
+
+def _pattern(text: str) -> str:
+    return "".join(f"{_SPACE}+" if piece.isspace() else _letter(piece) for piece in re.findall(r"\s+|\S", text))
+
+
+def _letter(letter: str) -> str:
+    """Return a pattern for one character: as it is, or escaped any number of times."""
+    plain = letter if letter.isascii() and letter.isalnum() else _ESCAPES.get(letter, rf"\x{{{ord(letter):x}}}")
+    if letter.isascii() and letter.isprintable() and letter not in _ESCAPED_AS_CODES:
+        return plain
+    cases = sorted({letter, letter.lower(), letter.upper()})
+    codes = (re.findall("....", case.encode("utf-16-be", "surrogatepass").hex()) for case in cases if len(case) == 1)
+    return "(?:" + "|".join([plain, *("".join(rf"\\+u{unit}" for unit in units) for units in codes)]) + ")"
+
+
+def _encoding(text: str) -> str:
+    """Return a pattern for the parts of a message's encoding in which `text` could be found.
+
+    Parts that cannot hold the text are left out, since each match takes time.
+    """
+    word = text.strip(" \"':,{}[]").lower()
+    parts = [rf'"(?:{"|".join(map(_pattern, _UNSEARCHED))})":"(?:[^"\\]|\\.)*"']
+
+    def pair(key: str, value: str) -> str:
+        return rf"{_QUOTE}(?:[\w.]*\.)?(?:{key}){_QUOTE}:{_SPACE}*{value}"
+
+    def quoted(values: tuple[str, ...]) -> str | None:
+        holding = [_pattern(value) for value in values if word in value]
+        return f"{_QUOTE}(?:{'|'.join(holding)}){_QUOTE}" if holding else None
+
+    pairs = [pair(key, value) for key, values in _FIXED_VALUES.items() if (value := quoted(values))]
+    if len(word) < _MIN_ID and re.fullmatch(r"[\w-]+", word, re.ASCII):
+        pairs.append(pair(r"\w*id", f"{_QUOTE}{_GENERATED_ID}"))
+    if word.isdecimal():
+        pairs.append(pair(r"\w*tokens|\w*TokenCount|created|created_at|time_ns|index|lc", r"\d+"))
+    if quoted(_CLASS_PATH):
+        pairs.append(pair("id", rf"\[{_QUOTE}langchain[^\]]*\]"))
+    if len(word) <= _MAX_NAME:  # this comes last, so that a key is removed together with its value where both match
+        pairs.append(f"{_QUOTE}{_IN_NAME}{_pattern(word)}{_IN_NAME}{_QUOTE}{_SPACE}*:")
+        parts.append(rf"[{{,]{_SPACE}*(?:{'|'.join(pairs)})")
+    if role := quoted(_ROLES):
+        parts.append(rf"\[{role},")  # LangChain's pair of a role and a text
+    return "|".join(parts)
