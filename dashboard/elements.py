@@ -1,5 +1,6 @@
 """Small HTML elements that pages are built from: headings, links, tiles, tables, badges and text blocks."""
 
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from ..evals.reports.blocks import Grid, Report
 from ..evals.reports.figures import score_text
 from ..evals.runs.run import Run
 from ..tracing.queries.records import Spend, TaskStats
+from ..tracing.tracebacks import split_traceback
 from ..versions.prompt import Prompt
 from ..versions.registry import diff_prompts
 from . import view
@@ -23,6 +25,7 @@ _COST_HINTS = {
     "unpriced": "No price is known for these calls, so they are not in the sum.",
     "inexact": "Some usage is uncertain or has no rate, so this cost is approximate.",
     "estimated": "The provider reported no usage, so checkrein counted the tokens.",
+    "replaced": "A person typed this result for the fork. The tool did not run.",
     "replayed": "Answered from the recording, at no cost.",
     "simulated": "A simulated model with a made-up price. Nothing was spent.",
 }
@@ -130,7 +133,7 @@ def version(name: str, text: str | None = None) -> Html:
 
 def cost_badge(word: str, text: str | None = None) -> Html:
     """Return a badge for `word`, a caveat about a cost such as "estimated". Its tooltip explains the caveat."""
-    return badge(text or word, "warn" if word in ("unpriced", "inexact") else "", _COST_HINTS[word])
+    return badge(text or word, "warn" if word in ("unpriced", "inexact", "replaced") else "", _COST_HINTS[word])
 
 
 def cost_qualifiers(spend: Spend) -> list[str]:
@@ -179,27 +182,48 @@ def pretty(value: Any) -> str:
 
 
 def text_block(value: Any, *, folded: bool = False) -> Html:
-    """Show any value as text, or as indented JSON. A long value is collapsed to its beginning."""
+    """Show any value as text, or as indented JSON. A traceback is collapsed, and so is the rest of a long value."""
     data = parse_or_keep(value)
-    is_data = isinstance(data, dict | list)
-    text = to_text(value)
-    if is_data and len(text) > 80:
-        text = pretty(data)
-    style = "div.text.data" if is_data else "div.text"
+    if isinstance(data, dict | list):
+        text = to_text(value)
+        return _folding("div.text.data", pretty(data) if len(data) > 1 or len(text) > 40 else text, folded)
+    before, traceback, after = split_traceback(text := to_text(value))
+    if not traceback:
+        return _folding("div.text", text, folded)
+    summary = tag("summary", tag("span.more", "Show the traceback"), tag("span.less", "Hide the traceback"))
+    parts = [_folding("div.text", part, folded) if part else None for part in (before, after)]
+    return tag("div", parts[0], _fold(summary, "div.text.data", traceback), parts[1])
+
+
+def error_block(error: str) -> Html:
+    return tag("div.error", text_block(error))
+
+
+def _folding(style: str, text: str, folded: bool) -> Html:
     if len(text) <= (160 if folded else FOLD_CHARACTERS) and text.count("\n") < FOLD_LINES:
         return tag(style, text)
-    start = to_text(value)[: 160 if folded or is_data else FOLD_CHARACTERS // 2]
-    cut = f"\n… cut at {MAX_CHARACTERS:,} characters" if len(text) > MAX_CHARACTERS else None
-    return tag(
-        "details.fold",
-        tag(
-            "summary",
-            tag(f"{style}.start", "\n".join([*filter(None, start.splitlines())][:5]), "…"),
-            tag("span.more", f"Show all {len(text):,} characters"),
-            tag("span.less", "Show less"),
-        ),
-        tag(style, text[:MAX_CHARACTERS], cut),
+    start = text[: 160 if folded else FOLD_CHARACTERS // 2]
+    summary = tag(
+        "summary",
+        tag(f"{style}.start", "\n".join([*filter(None, start.splitlines())][:5]), "…"),
+        tag("span.more", f"Show all {len(text):,} characters"),
+        tag("span.less", "Show less"),
     )
+    return _fold(summary, style, text)
+
+
+def _fold(summary: Html, style: str, text: str) -> Html:
+    """Return `text`, collapsed under `summary`.
+
+    A page would be too heavy with many huge texts. So each is cut, and ends with a link that loads it whole.
+    """
+    if len(text) <= MAX_CHARACTERS:
+        return tag("details.fold", summary, tag(style, text))
+    name = f"{zlib.crc32(text.encode(errors='replace')):08x}"
+    if view.get("whole") == name:
+        return tag("details.fold", summary, tag(style, text), open=True)
+    rest = link(f"Load the other {len(text) - MAX_CHARACTERS:,} characters", view.here(whole=name))
+    return tag("details.fold", summary, tag(style, text[:MAX_CHARACTERS], "…"), rest)
 
 
 def error_box(cause: str) -> Html:

@@ -71,7 +71,7 @@ OPERATIONS = {
     "Store": {
         "ingest read": "prices span_ids",
         "read": "by_version conversations cost cost_groups export_content export_pages export_table failures "
-        "daily_sums health media outcomes sample sql time_range trace traces uncompacted_spans",
+        "daily_sums health media outcomes related sample sql time_range trace traces uncompacted_spans",
         ADMIN: "add_new compact prune start_maintenance",
     },
     "TaskAdmin": {"ingest read": "task", "read": "tasks", ADMIN: "decide instruct signal"},

@@ -37,6 +37,7 @@ from .records import (
     WhatIf,
     parse_where,
 )
+from .related_records import RelatedTraces, TraceCopy
 from .release_records import ReleaseCount, ReleaseQuery, ReleaseTask
 from .task_details import COST_CAVEATS, TaskDetails, TaskFailure, ToolUse
 
@@ -64,6 +65,7 @@ __all__ = [
     "PruneResult",
     "RecentTask",
     "RecentTasks",
+    "RelatedTraces",
     "ReleaseCount",
     "ReleaseQuery",
     "ReleaseTask",
@@ -78,6 +80,7 @@ __all__ = [
     "TaskStats",
     "TimeSlot",
     "ToolUse",
+    "TraceCopy",
     "TracePage",
     "TraceQuery",
     "TraceSummary",

@@ -105,11 +105,12 @@ class Filter:
         status: One of `STATUSES`.
         scores: Conditions such as `resolved < 1`. Each is tested on the latest value of the trace's score.
         min_cost_usd: Only traces that cost at least this many dollars match.
-        text: Text to find in the messages, events or error messages, ignoring case.
+        text: Text to find in messages, tool calls or errors, ignoring case. A trace's id also finds that trace.
         time_zone: The time zone for the keys day, hour and month.
         failure: The name of a group of failures from `Store.failures`, such as "LookupError in get_order". Only traces
             with such a failure match.
-        all_traces: Whether to include traces that are not tasks, such as health checks.
+        all_traces: Whether to include traces that are not tasks, such as health checks. The traces of judges and
+            simulated users are included only with this, or if the filter names their purpose or their ids.
         trace_ids: If given, only the traces with these ids match. They must be full ids, not prefixes.
     """
 
@@ -171,8 +172,8 @@ class Spend:
 class TraceSummary(Spend):
     """A trace as one row of a list of traces.
 
-    The tokens and costs leave out the calls of any simulated user or judge that ran within the trace. `input`, `output`
-    and `error` are cut to their first 300 characters.
+    The tokens and costs leave out the calls of any simulated user or judge that ran within the trace. `input` is the
+    user's words, and `error` has no traceback. Both, and `output`, are cut to their first 300 characters.
     """
 
     trace_id: str
@@ -211,7 +212,7 @@ class TracePage:
 
 @dataclass(frozen=True, kw_only=True)
 class ConversationSummary(Spend):
-    """One row of a list of conversations, with totals over the conversation's traces that match the filter."""
+    """One row of a list of conversations, with totals over all of the conversation's turns."""
 
     conversation: str
     start_ns: int

@@ -41,6 +41,7 @@ from ..queries.records import (
     TracePage,
     TraceQuery,
 )
+from ..queries.related_records import RelatedTraces
 from ..queries.release_records import ReleaseCount, ReleaseQuery, ReleaseTask
 from ..rows import to_span
 from ..scores import Score
@@ -154,10 +155,17 @@ class Store(Service):
 
     @operation("read")
     def conversations(self, query: TraceQuery) -> ConversationPage:
-        """Return a page of the matching traces, grouped by conversation. Traces without a conversation are left out."""
-        from ..queries.traces import conversation_page
+        """Return a page of the conversations in which a turn matches, each with totals over all of its turns."""
+        from ..queries.conversations import conversation_page
 
         return self._with_snapshot(lambda snapshot: conversation_page(snapshot, query))
+
+    @operation("read")
+    def related(self, trace_id: str, turns: Filter | None) -> RelatedTraces:
+        """Return the replays, forks and shadows of a trace, and its place among the tasks that `turns` selects."""
+        from ..queries.conversations import related_traces
+
+        return self._with_snapshot(lambda snapshot: related_traces(snapshot, trace_id, turns))
 
     @operation("read")
     def cost(self, query: CostQuery) -> CostReport:
