@@ -14,6 +14,7 @@ from ...core.messages import message_text
 from ...core.spreadsheet import to_importable_csv
 from ...core.terminal import progress
 from ...tracing import names
+from ...tracing.dialects.crewai import task_in_prompt
 from ...tracing.queries.records import Filter, TraceQuery
 from ...tracing.store import Store, load_trace
 from ...tracing.traces.trace import Trace
@@ -131,7 +132,8 @@ def _user_input(trace: Trace) -> Any:
     asked = trace.input
     if asked is None or trace.top.facts["sender"] != names.SCOPE:
         sent = next((span.input_messages for span in (*trace.model_calls, trace.top) if span.input_messages), [])
-        asked = next((message_text(message) for message in reversed(sent) if message["role"] == "user"), asked)
+        said = (task_in_prompt(message_text(message)) for message in reversed(sent) if message["role"] == "user")
+        asked = next(said, asked)
     return asked if asked is not None and to_text(asked).strip() else None
 
 
