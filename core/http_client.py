@@ -10,17 +10,19 @@ import http.client
 import ipaddress
 import logging
 import os
+import ssl
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from typing import Self
+from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from .concurrency import RESPONSE_THREAD_NAME
+from .tls import client_context
 
 POOL_SIZE = 32
 CONNECT_SECONDS = 30
@@ -73,6 +75,23 @@ def request_once(
             return response.status, response.headers
     except _NETWORK_ERRORS as error:
         raise _no_response(error) from None
+
+
+def health_status(url: str, *, timeout: float) -> int | None:
+    """Return the HTTP status of a health check on this machine, or None if no response came.
+
+    An HTTPS server's certificate is not verified. It need not name this address, and the request carries no secret.
+    """
+    address = urlsplit(url)
+    connection = http.client.HTTPConnection(address.netloc, timeout=timeout)
+    if address.scheme == "https":
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        connection = http.client.HTTPSConnection(address.netloc, timeout=timeout, context=context)
+    with contextlib.closing(connection), contextlib.suppress(*_NETWORK_ERRORS):
+        connection.request("GET", address.path)
+        return connection.getresponse().status
+    return None
 
 
 class StreamedResponse:
@@ -204,6 +223,7 @@ class HttpClient:
     def __init__(self, address: urllib3.util.Url, headers: Mapping[str, str]) -> None:
         self.url = address._replace(auth=None).url.rstrip("/")
         self._address, self._headers = address, headers
+        self._tls: dict[str, Any] = {"ssl_context": client_context()} if address.scheme == "https" else {}
         self._base_path = (address.path or "").rstrip("/")
         self._pools: dict[int, urllib3.HTTPConnectionPool] = {}
         self._standby_by_process: dict[int, deque[tuple[HTTPConnection, float]]] = {}
@@ -215,7 +235,7 @@ class HttpClient:
             urllib3.exceptions.HTTPError: If no response came.
         """
         if os.getpid() not in self._pools:
-            self._pools = {os.getpid(): urllib3.connection_from_url(self.url, maxsize=POOL_SIZE)}
+            self._pools = {os.getpid(): urllib3.connection_from_url(self.url, maxsize=POOL_SIZE, **self._tls)}
         timeout = urllib3.Timeout(connect=connect_seconds, read=read_seconds)
         pool = self._pools[os.getpid()]
         return pool.urlopen("POST", self._base_path + path, body, self._headers, retries=False, timeout=timeout)
@@ -262,7 +282,8 @@ class HttpClient:
 
     def _connect(self) -> HTTPConnection:
         kind = HTTPSConnection if self._address.scheme == "https" else HTTPConnection
-        connection = kind(str(self._address.host).strip("[]"), self._address.port, timeout=STANDBY_TIMEOUT_SECONDS)
+        host = str(self._address.host).strip("[]")
+        connection = kind(host, self._address.port, timeout=STANDBY_TIMEOUT_SECONDS, **self._tls)
         connection.connect()
         return connection
 

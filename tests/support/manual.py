@@ -106,7 +106,7 @@ def parse(example):
             Path("example.md").write_text(re.sub(r"{% include.*", "", example.text), encoding="utf-8")
             read_prompt_file(Path("example.md"))
         case other:
-            assert other in ("sh", "bash", "console", "yaml", "csv", "js", "promql", "text"), (
+            assert other in ("sh", "bash", "console", "yaml", "csv", "js", "nginx", "promql", "text"), (
                 "name the block's language"
             )
     for words in (words for line in example.shell_lines for words in commands_in(line) if "checkrein" in words):
