@@ -14,7 +14,7 @@ demo: setup
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
-test-all: lint docs .tools/model/ready .tools/embedder/ready .tools/senders/ready .tools/node/ready .tools/promptfoo/ready .tools/sdk/ready $(FRAMEWORKS)
+test-all: lint docs .tools/model/ready .tools/embedder/ready .tools/senders/ready .tools/node/ready .tools/openid/ready .tools/promptfoo/ready .tools/sdk/ready $(FRAMEWORKS)
 	$(BIN)/pytest -n 2 --dist worksteal
 
 # The quick tests on the floors. Then the tests of the extras that the quick tests do not reach, on their floors.
@@ -104,6 +104,12 @@ $(FRAMEWORKS): .tools/%/ready: tests/frameworks/%.txt | $(UV)
 	touch $@
 
 .tools/node/ready: tests/senders/package.json tests/senders/package-lock.json
+	mkdir -p $(@D) && cp $^ $(@D)
+	npm ci --prefix $(@D) --ignore-scripts --no-audit --no-fund --loglevel=error
+	touch $@
+
+# The OpenID provider at which tests/sign_in signs in.
+.tools/openid/ready: tests/sign_in/package.json tests/sign_in/package-lock.json
 	mkdir -p $(@D) && cp $^ $(@D)
 	npm ci --prefix $(@D) --ignore-scripts --no-audit --no-fund --loglevel=error
 	touch $@

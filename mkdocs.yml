@@ -95,6 +95,7 @@ nav:
           - reference/cost-controls.md
       - Operations:
           - reference/server.md
+          - reference/sign-in.md
           - reference/http-api.md
           - reference/hosting.md
           - reference/metrics.md

@@ -8,11 +8,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, HttpUrl, JsonValue, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
+from .access import DEFAULT_PROJECT
 from .display import shorten
 from .errors import CheckreinError, format_validation_error
 from .files import read_text
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+RoleScope = Literal["read", "approve", "admin"]
 
 
 def _check_names(given: dict[str, Any], model: type[BaseModel]) -> None:
@@ -178,6 +180,44 @@ class RateLimit(Section):
     tokens_per_minute: float | None = Field(default=None, ge=1, allow_inf_nan=False)
 
 
+class Role(Section):
+    """One entry of `[sign_in.roles]`: what the people with these addresses, or in these groups, may do in a project."""
+
+    addresses: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    scopes: tuple[RoleScope, ...] = Field(default=("read",), min_length=1)
+    project: str = DEFAULT_PROJECT
+
+    @field_validator("addresses")
+    @classmethod
+    def _check_addresses(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+        for address in given:
+            if not re.fullmatch(r"(\*|[^@*\s,<>]+)@[^@*\s,<>]+", address):
+                raise ValueError(f"{address!r} is not like ann@example.com, or *@example.com for a whole domain")
+        return given
+
+
+class SignInSettings(Section):
+    """`[sign_in]`: the OpenID provider through which people sign in to the server's dashboard, and their roles."""
+
+    issuer: str | None = None
+    client_id: str | None = None
+    client_secret: str | None = Field(default=None, repr=False)
+    ca_file: str | None = None
+    request_scopes: tuple[str, ...] = ("email", "profile")
+    groups_claim: str = "groups"
+    session_hours: float = Field(default=12, gt=0, le=8_760)
+    recheck_seconds: float = Field(default=60, gt=0)
+    roles: dict[str, Role] = {}
+
+    @field_validator("issuer")
+    @classmethod
+    def _require_tls(cls, given: str | None) -> str | None:
+        if given and not re.fullmatch(r"https://\S+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/\S*)?", given):
+            raise ValueError("it must start with https://, unless the provider is on localhost")
+        return given
+
+
 class Settings(BaseSettings):
     """All settings. `Workspace.settings` returns the current ones."""
 
@@ -200,6 +240,7 @@ class Settings(BaseSettings):
     alerts: AlertSettings = AlertSettings()
     rate_limits: dict[str, RateLimit] = {}  # by provider, host or provider:model
     embeddings: EmbeddingSettings = EmbeddingSettings()
+    sign_in: SignInSettings = SignInSettings()
 
     @classmethod
     def settings_customise_sources(
