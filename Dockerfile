@@ -2,7 +2,7 @@ FROM python:3.11.17-slim-trixie AS build
 RUN pip install --no-cache-dir uv==0.13.17
 COPY . /source
 WORKDIR /source
-RUN UV_PROJECT_ENVIRONMENT=/opt/checkrein uv sync --locked --no-dev --extra anthropic --extra clickhouse --no-editable --compile-bytecode --no-cache
+RUN UV_PROJECT_ENVIRONMENT=/opt/checkrein uv sync --locked --no-dev --extra anthropic --extra clickhouse --extra sign-in --no-editable --compile-bytecode --no-cache
 
 FROM python:3.11.17-slim-trixie
 RUN useradd --create-home --uid 1000 checkrein && install -d -o checkrein /data
@@ -12,6 +12,6 @@ USER checkrein
 WORKDIR /data
 VOLUME /data
 EXPOSE 4317 4318 8501
-HEALTHCHECK CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:4318/healthz', timeout=10)"]
+HEALTHCHECK CMD ["python", "-m", "checkrein.server.health_check"]
 ENTRYPOINT ["checkrein"]
 CMD ["serve", "--host", "0.0.0.0"]

@@ -20,6 +20,10 @@ services:
       - ${CHECKREIN_BIND:-127.0.0.1}:8501:8501
     environment:
       <<: *providers
+      CHECKREIN_DASHBOARD_URL:
+      CHECKREIN_TLS_CERT:
+      CHECKREIN_TLS_KEY:
+      CHECKREIN_SIGN_IN__CLIENT_SECRET:
       CHECKREIN_STORE:
       CHECKREIN_TARGETS:
       CHECKREIN_PRICES:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,6 +13,7 @@ from . import filters
 from .output import JsonFlag, note, print_json
 
 if TYPE_CHECKING:
+    from ..core.tls import Certificate
     from ..server.serve import ServerInfo
 
 
@@ -63,6 +65,33 @@ def serve(
     require_keys: Annotated[
         bool, typer.Option("--require-keys", help="Require API keys on loopback too, for example behind a proxy.")
     ] = False,
+    tls_cert: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            envvar="CHECKREIN_TLS_CERT",
+            show_envvar=False,
+            help="A PEM certificate chain, with which all three ports serve TLS.",
+        ),
+    ] = None,
+    tls_key: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            envvar="CHECKREIN_TLS_KEY",
+            show_envvar=False,
+            help="The certificate's private key, unless it is in the same file.",
+        ),
+    ] = None,
+    dashboard_url: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            envvar="CHECKREIN_DASHBOARD_URL",
+            show_envvar=False,
+            help="The address at which browsers reach the dashboard through a proxy. It implies --require-keys.",
+        ),
+    ] = None,
     max_body_mib: Annotated[
         int,
         typer.Option(
@@ -84,7 +113,20 @@ def serve(
     """
     import threading
 
+    from ..core.errors import CheckreinError
+    from ..core.tls import Certificate
+    from ..core.workspace import current_workspace
+    from ..dashboard.launch import check_sign_in, parse_public_url
     from ..server.serve import serve as run_server
+
+    if tls_key and not tls_cert:
+        raise CheckreinError("--tls-key needs --tls-cert too.")
+    certificate = Certificate(tls_cert.absolute(), (tls_key or tls_cert).absolute()) if tls_cert else None
+    public_url = parse_public_url(dashboard_url) if dashboard_url else ""
+    sign_in, has_dashboard = current_workspace().settings.sign_in, not (no_dashboard or ingest_only)
+    has_sign_in = bool(sign_in.model_fields_set)
+    if has_sign_in and has_dashboard:
+        check_sign_in(sign_in)
 
     def ready(server: ServerInfo) -> None:
         if as_json:
@@ -92,19 +134,19 @@ def serve(
         else:
             print(_greeting(server, ingest_only))
         sys.stdout.flush()
-        if not (no_dashboard or ingest_only):
-            threading.Thread(
-                target=_run_dashboard_beside_server, args=(server, dashboard_port, as_json), daemon=True
-            ).start()
+        if has_dashboard:
+            arguments = server, dashboard_port, certificate, public_url, as_json
+            threading.Thread(target=_run_dashboard_beside_server, args=arguments, daemon=True).start()
 
     run_server(
         host,
         port,
         grpc_port,
-        require_keys=require_keys,
+        require_keys=require_keys or has_sign_in or bool(public_url),
         max_body_bytes=max_body_mib << 20,
         ingest_only=ingest_only,
         ready=ready,
+        certificate=certificate,
     )
 
 
@@ -169,7 +211,9 @@ def mcp(tz: filters.Zone = "UTC") -> None:
     serve_stdio(zone)
 
 
-def _run_dashboard_beside_server(server: ServerInfo, port: int, quiet: bool) -> None:
+def _run_dashboard_beside_server(
+    server: ServerInfo, port: int, certificate: Certificate | None, public_url: str, quiet: bool
+) -> None:
     """Run the dashboard until it exits. A failure is only logged, so that the server keeps receiving spans."""
     import logging
 
@@ -177,13 +221,15 @@ def _run_dashboard_beside_server(server: ServerInfo, port: int, quiet: bool) -> 
     from ..dashboard.launch import is_port_free, run_dashboard
 
     logger = logging.getLogger("checkrein.server")
-    if port == DEFAULT_PORT and not is_port_free(port, server.host):
+    if port == DEFAULT_PORT and not public_url and not is_port_free(port, server.host):  # a proxy knows only one port
         port = 0
     try:
-        with run_dashboard(port, server.host, needs_keys=server.needs_keys) as dashboard:
+        with run_dashboard(
+            port, server.host, needs_keys=server.needs_keys, certificate=certificate, public_url=public_url
+        ) as dashboard:
             logger.info("The dashboard is ready.", extra={"dashboard_url": dashboard.url()})
             if not quiet:
-                print(f"  Dashboard       {dashboard.url()}", flush=True)
+                print(f"  Dashboard       {public_url or dashboard.url()}", flush=True)
             dashboard.wait()
     except CheckreinError as error:
         logger.error(str(error))

@@ -1,126 +1,184 @@
-"""Sign-in with an API key, and access checks for pages and for plain HTTP requests such as downloads."""
+"""Who may see a page, and as whom it runs. Also the sign-in form, and the line that shows who is signed in."""
 
 import os
-import secrets
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING
+from urllib.parse import urlencode
 
 import streamlit as st
-from starlette.concurrency import run_in_threadpool
-from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
-from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
-from streamlit.web.server.starlette.starlette_websocket import is_host_allowed
 
-from ..core.access import check_scopes
+from ..core.access import DEFAULT_PROJECT, Caller, check_scopes, current_caller
 from ..core.backend import use, using_key
-from ..core.errors import AccessError, CheckreinError
+from ..core.errors import AccessError
 from ..core.keys import Keys
+from ..core.projects import acting_as
+from . import sessions, view
 from .elements import page_header
-from .launch import KEYS_VARIABLE
-from .markup import show, tag
+from .launch import KEYS_VARIABLE, PUBLIC_URL_VARIABLE
+from .markup import Content, Html, show, tag
+from .people import sign_in_settings
+from .sessions import VisitorSession
 
-# The browser keeps a random token, never the key, so that a reload or a shared link needs no second sign-in.
-_TOKEN = "token"
-_secrets: dict[str, str] = {}  # API keys, by session token
-# The paths that a browser needs to show the sign-in form. None of them serves users' data.
-_PUBLIC = {"/", "/favicon.png", "/_stcore/health", "/_stcore/host-config"}
-_PUBLIC_FOLDER = "/static/"
+if TYPE_CHECKING:
+    from ..core.settings import RoleScope
+
+TICKET_SECONDS = 600
+ROLE_POLL_SECONDS = 3
+_TOKEN, _TICKET, _VISITOR = "token", "ticket", "visitor"  # in Streamlit's session state
 
 
 def admit() -> bool:
-    """Return whether the visitor may view the dashboard. If not, also draw the sign-in form."""
-    if not _requires_keys():
+    """Return whether the visitor may view the dashboard. Also draw who is signed in, or else the sign-in form."""
+    if not requires_sign_in():
         return True
+    token = st.session_state.get(_TOKEN) or st.context.cookies.get(sessions.cookie_name(), "")
+    asked, session = f"{token}:{view.get('project')}", None
     try:
-        check_reader(session_key())
-    except AccessError:
-        _show_sign_in()
+        session = sessions.find(token)
+        with as_visitor(asked):
+            caller = use(Keys).caller()
+    except AccessError as error:
+        _switch_visitor("")
+        if session and session.person:
+            _show_refusal(session, str(error), asked)
+        else:
+            _show_sign_in(str(error) if session else None)
         return False
-    if token := st.session_state.get(_TOKEN):
-        cookie = f"'{_cookie_name()}={token}; SameSite=Strict' + (location.protocol === 'https:' ? '; Secure' : '')"
-        st.html(f"<script>document.cookie = {cookie}</script>", unsafe_allow_javascript=True)
+    _switch_visitor(f"{token}:{caller.project}")
+    st.session_state["linked-project"] = None if caller.project == DEFAULT_PROJECT else caller.project
+    _set_cookie()
+    show(_signed_in_line(session, caller) if session else None)
     return True
 
 
 def session_key() -> str:
-    """Return the API key that this session signed in with, or an empty string."""
-    return _secrets.get(st.session_state.get(_TOKEN, "")) or key_in_cookies(st.context.cookies)
-
-
-def key_in_cookies(cookies: Mapping[str, str]) -> str:
-    return _secrets.get(cookies.get(_cookie_name(), ""), "")
+    """Return the text that stands for this page's visitor and project, to pass to `as_visitor`."""
+    return str(st.session_state.get(_VISITOR, ""))
 
 
 @contextmanager
-def as_visitor(secret: str, *, to_change: bool = False) -> Iterator[None]:
-    """Run the `with` block with the permissions of the visitor's API key, `secret`.
+def as_visitor(visitor: str, needs: "RoleScope" = "read") -> Iterator[None]:
+    """Run the `with` block as a visitor, in the visitor's project. Raise `AccessError` if they lack the scope `needs`.
 
-    The key needs the `read` scope. With `to_change`, it needs the `admin` scope. Raise `AccessError` if the scope is
-    missing. The key is looked up on every use, so revoking it locks out visitors who are already signed in.
+    `visitor` is a session's token, a colon and a project. Without the project, the visitor's own is used. An API key
+    needs `admin` for any change. The key or the roles are looked up on every use, so a change to them reaches visitors
+    who are already signed in.
 
-    A dashboard that shows a remote server's data has no sign-in, so `secret` is empty. The server then checks the
-    dashboard process's own key, both here and on each later call.
+    A dashboard that shows a remote server's data has no sign-in. The server then checks the dashboard process's own
+    key, both here and on each later call.
     """
-    if _requires_keys() and not secret:
-        raise AccessError("Sign in with an API key.")
-    with using_key(secret) if secret else nullcontext():
-        check_scopes(use(Keys).caller().scopes, ["admin" if to_change and secret else "read"])
+    token, _, project = visitor.partition(":")
+    context: AbstractContextManager[object]
+    if not requires_sign_in():
+        context, needs = nullcontext(), "read"
+    elif not (session := sessions.find(token)):
+        raise AccessError("Sign in first.")
+    elif session.person:
+        caller = session.person.caller(project)
+        if not caller.has(needs):
+            held = " and ".join(caller.scopes)
+            raise AccessError(f"This needs a role with the scope {needs}, and {caller.name} has only {held}.")
+        context = acting_as(caller)
+    else:
+        context, needs = using_key(session.secret), "read" if needs == "read" else "admin"
+    with context:
+        check_scopes(use(Keys).caller().scopes, [needs])
+        if project and project != current_caller().project:
+            raise AccessError(f"This link is for the project {project}, and the key is for another.")
         yield
 
 
-def check_reader(secret: str) -> None:
-    """Raise unless the backend is reachable and the API key `secret` has the `read` scope."""
-    with as_visitor(secret):
-        pass
-
-
-def _requires_keys() -> bool:
+def requires_sign_in() -> bool:
     return bool(os.environ.get(KEYS_VARIABLE))
 
 
-def _cookie_name() -> str:
-    """Return the name of the session cookie.
+def _switch_visitor(visitor: str) -> None:
+    """Record who views this page. If that has changed, drop the results and typed text that the page remembers."""
+    if session_key() not in ("", visitor):
+        for name in set(st.session_state) - {_TOKEN, _TICKET}:
+            del st.session_state[name]
+        st.rerun()
+    st.session_state[_VISITOR] = visitor
 
-    The name includes the port. Browsers share cookies between the ports of a host, so two dashboards would otherwise
-    overwrite each other's cookie.
+
+def _set_cookie() -> None:
+    """After a sign-in with an API key, have the browser fetch the session's cookie, which no script can set.
+
+    The request blocks the page, so that a reload or a download cannot come before the cookie.
     """
-    return f"checkrein_session_{st.get_option('server.port')}"
+    if ticket := st.session_state.get(_TICKET):
+        script = (
+            "const request = new XMLHttpRequest(); request.open('POST', 'session', false);"
+            f"request.setRequestHeader('X-Ticket', '{ticket}'); request.send()"
+        )
+        st.html(f"<script>{{{script}}}</script>", unsafe_allow_javascript=True)
 
 
-def _show_sign_in() -> None:
-    show(page_header("checkrein", "Sign in with an API key."))
+def _signed_in_line(session: VisitorSession, caller: Caller | None) -> Html:
+    """Return who is signed in, their projects, and the sign-out button. `caller` is None if access is refused."""
+    projects = [caller.project] if caller else []
+    if session.person:
+        with suppress(AccessError):
+            projects = list(session.person.scopes_by_project())
+    current = caller.project if caller else None
+    # These links load the whole page again, since they do not start with "?".
+    choices = [
+        tag("b", name) if name == current else tag("a", name, href=f"./?{urlencode({'project': name})}")
+        for name in projects
+    ]
+    name = session.person.address if session.person else f"the key {caller.name if caller else ''}"
+    who: Content = ["Signed in as ", tag("b", name)]
+    is_obvious = projects == [current] == [DEFAULT_PROJECT]
+    button = tag("button", "Sign out", type="submit")
+    return tag(
+        "div.visitor.muted",
+        tag("span.projects", "Project", choices) if projects and not is_obvious else None,
+        tag("span", who, title=f"Scopes: {', '.join(caller.scopes)}" if caller else None),
+        tag("form", button, method="post", action=f"sign-out?code={session.sign_out_code}"),
+    )
+
+
+def _show_refusal(session: VisitorSession, reason: str, visitor: str) -> None:
+    """Tell a person that they have no role for this page, and redraw the page once that changes."""
+    show(_signed_in_line(session, None), page_header("checkrein", "You have no access."), tag("div.problem", reason))
+    is_drawing = True
+
+    @st.fragment(run_every=ROLE_POLL_SECONDS)
+    def poll() -> None:
+        with suppress(AccessError):
+            if not is_drawing:
+                if sessions.find(visitor.partition(":")[0]):
+                    with as_visitor(visitor):
+                        pass
+                st.rerun()
+
+    poll()
+    is_drawing = False
+
+
+def _show_sign_in(problem: str | None) -> None:
+    try:
+        has_provider = bool(sign_in_settings().issuer)
+    except AccessError as error:
+        has_provider, problem = False, str(error)
+    show(page_header("checkrein", "Sign in." if has_provider else "Sign in with an API key."))
+    if has_provider:
+        address = f"{os.environ.get(PUBLIC_URL_VARIABLE, '')}sign-in{view.here()}"
+        show(tag("a.sign-in", "Sign in with your account", href=address), tag("p.muted", "Or use an API key."))
     with st.form("sign-in", border=False, clear_on_submit=True, width=560):
         secret = st.text_input("API key", type="password").strip()
-        submitted = st.form_submit_button("Sign in", type="primary")
+        submitted = st.form_submit_button("Sign in", type="secondary" if has_provider else "primary")
     show(tag("p.muted", "On the server, ", tag("code", "checkrein keys create NAME --scope read"), " creates one."))
     if submitted:
+        token = sessions.start(VisitorSession(secret=secret))
         try:
-            check_reader(secret)
+            with as_visitor(f"{token}:{view.get('project')}"):
+                st.session_state.update({_TOKEN: token, _TICKET: sessions.tickets.add(token, TICKET_SECONDS)})
         except AccessError as error:
-            show(tag("div.problem", str(error)))
+            sessions.end(token)
+            problem = str(error)
         else:
-            token = st.session_state[_TOKEN] = secrets.token_hex(32)
-            _secrets[token] = secret
             st.rerun()
-
-
-class RequireKey(BaseHTTPMiddleware):
-    """Middleware that refuses HTTP requests from visitors without read access, except for the sign-in form's files.
-
-    It does not cover the content of pages, which travels over a WebSocket. `admit` checks access to that.
-    """
-
-    async def dispatch(self, request: Request, call_next: RequestResponseEndpoint) -> Response:
-        path = request.scope["path"]
-        if path in _PUBLIC or path.startswith(_PUBLIC_FOLDER):
-            return await call_next(request)
-        if not is_host_allowed(request.headers.get("Host")):
-            return PlainTextResponse("This dashboard answers only to localhost and its own address.", 403)
-        try:
-            await run_in_threadpool(check_reader, key_in_cookies(request.cookies))
-        except CheckreinError as error:
-            return PlainTextResponse(str(error), 403 if isinstance(error, AccessError) else 503)
-        response = await call_next(request)
-        response.headers["Cache-Control"] = "no-store"  # or a proxy could serve its copy without a key
-        return response
+    if problem:
+        show(tag("div.problem", problem))

@@ -12,7 +12,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import streamlit as st
 
@@ -20,6 +20,9 @@ from ..core.errors import CheckreinError, describe_exception
 from . import live, view
 from .access import as_visitor, session_key
 from .markup import Content, Html, show, tag
+
+if TYPE_CHECKING:
+    from ..core.settings import RoleScope
 
 
 @dataclass(frozen=True)
@@ -59,11 +62,11 @@ class Form:
     """A group of input widgets and buttons that act on one object, such as a task or a rollout.
 
     `subject` is a string that identifies that object uniquely. What the visitor typed is kept if the action fails. With
-    `clears`, the inputs are reset when it succeeds.
+    `clears`, the inputs are reset when it succeeds. `needs` is the scope that a person's role must have.
     """
 
-    def __init__(self, subject: str, *, clears: bool = False) -> None:
-        self._subject, self._state = subject, _state()
+    def __init__(self, subject: str, *, clears: bool = False, needs: "RoleScope" = "admin") -> None:
+        self._subject, self._state, self._needs = subject, _state(), needs
         self._fields: dict[str, str] = {}
         self.key = f"{subject}-{self._state.succeeded[subject] if clears else 0}"
 
@@ -94,14 +97,15 @@ class Form:
         The button ignores further clicks until the result of the first has been shown, so a double click acts once. It
         then gets a new widget key, which makes it work again.
         """
-        button, secret = f"{self._subject}-{name}", session_key()
+        button, visitor = f"{self._subject}-{name}", session_key()
         key = f"click-{button}-{self._state.reported[button]}"
 
         def on_click() -> None:
             fields = {name: st.session_state[widget] for name, widget in self._fields.items()}
             click = _Click(self._subject, button, view.here())
             if self._state.clicks.setdefault(key, click) is click:
-                threading.Thread(target=_perform, args=(click, change, fields, secret), daemon=True).start()
+                arguments = click, change, fields, visitor, self._needs
+                threading.Thread(target=_perform, args=arguments, daemon=True).start()
 
         return {"key": key, "on_click": on_click}
 
@@ -117,7 +121,9 @@ def notice() -> None:
         while click.address == here and not click.finished.wait(0.5):
             with place:  # drawing also lets Streamlit interrupt this run if the visitor has navigated away
                 show(tag("div.notices", _progress(click)))
-    _report(state, waiting, here)
+    if waiting:
+        with as_visitor(session_key()):  # a result's `leads_to` may read the project's data
+            _report(state, waiting, here)
     if here not in state.addresses:
         state.notices = []
     if running := [click for click in waiting if not click.is_reported]:
@@ -131,9 +137,9 @@ def _state() -> _ActionState:
     return state
 
 
-def _perform(click: _Click, change: Change, fields: Fields, secret: str) -> None:
+def _perform(click: _Click, change: Change, fields: Fields, visitor: str, needs: "RoleScope") -> None:
     try:
-        with as_visitor(secret, to_change=True):
+        with as_visitor(visitor, needs):
             click.result = change(fields)
     except CheckreinError as error:
         click.result = ActionResult(str(error), failed=True)

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import threading
+from urllib.parse import urlsplit
 
 
 def _exit_with_parent() -> None:
@@ -20,12 +21,18 @@ if __name__ == "__main__":
     from starlette.middleware import Middleware
     from streamlit.web.server.starlette import starlette_websocket
 
-    from .access import RequireKey
+    from .gate import RequireSignIn, StripPublicPath
+    from .launch import PUBLIC_URL_VARIABLE
+    from .sign_in_routes import ROUTES
+
+    public = urlsplit(os.environ[PUBLIC_URL_VARIABLE])
+    origins = [f"{public.scheme}://{public.netloc}"] if public.netloc else []  # a proxy may rewrite Host
 
     # Only the dashboard's own pages may connect. Streamlit has no option for that: it lets in any port of localhost,
     # and for other origins asks a service on the internet for this machine's address.
-    starlette_websocket.is_url_from_allowed_origins = lambda url: False  # type: ignore[attr-defined]
+    starlette_websocket.is_url_from_allowed_origins = lambda url: url in origins  # type: ignore[attr-defined]
 
     script, options = sys.argv[1:]
     sys.argv = [script]  # Streamlit puts this file's folder on sys.path
-    st.App(script, middleware=[Middleware(RequireKey)]).run(config=json.loads(options))
+    middleware = [Middleware(StripPublicPath, public.path), Middleware(RequireSignIn)]
+    st.App(script, routes=ROUTES, middleware=middleware).run(config=json.loads(options))

@@ -1,6 +1,9 @@
 """Starts the dashboard as a child process. This module does not import Streamlit."""
 
+from __future__ import annotations
+
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -9,15 +12,21 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 from urllib.parse import urlencode
 
-from ..core.errors import CheckreinError, UnavailableError
+from ..core.errors import CheckreinError, UnavailableError, missing_extra
 from ..core.jsontext import to_json
+
+if TYPE_CHECKING:
+    from ..core.settings import SignInSettings
+    from ..core.tls import Certificate
 
 HOST = "127.0.0.1"
 KEYS_VARIABLE = "CHECKREIN_DASHBOARD_ASKS_FOR_KEYS"
+PUBLIC_URL_VARIABLE = "CHECKREIN_DASHBOARD_URL"
 START_SECONDS = 120
 # Streamlit puts the script's folder on sys.path, so the script has a folder to itself and shadows nothing.
 SCRIPT = Path(__file__).parent / "script" / "checkrein_dashboard.py"
@@ -51,11 +60,12 @@ class Dashboard:
     port: int
     _process: subprocess.Popen[bytes]
     _log: IO[bytes]
+    scheme: str = "http"
 
     def url(self, **view: str) -> str:
         """Return the URL of a view, such as `url(page="compare", baseline="old", candidate="new")`."""
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"http://{host}:{self.port}/" + (f"?{urlencode(view)}" if view else "")
+        return f"{self.scheme}://{host}:{self.port}/" + (f"?{urlencode(view)}" if view else "")
 
     def wait(self) -> None:
         """Block until the dashboard's process exits, which happens only on an error. Then raise `UnavailableError`."""
@@ -63,8 +73,10 @@ class Dashboard:
         raise self._failure("stopped")
 
     def _wait_until_ready(self) -> None:
+        from ..core.http_client import health_status
+
         deadline = time.monotonic() + START_SECONDS
-        while not _is_healthy(self.host, self.port):
+        while health_status(f"{self.url()}_stcore/health", timeout=5) != 200:
             if self._process.poll() is not None or time.monotonic() > deadline:
                 raise self._failure("did not start")
             time.sleep(0.1)
@@ -76,12 +88,29 @@ class Dashboard:
 
 
 @contextmanager
-def run_dashboard(port: int, host: str = HOST, *, needs_keys: bool = False) -> Iterator[Dashboard]:
-    """Run the current workspace's dashboard for the duration of the block. Port 0 picks a free port."""
+def run_dashboard(
+    port: int,
+    host: str = HOST,
+    *,
+    needs_keys: bool = False,
+    certificate: Certificate | None = None,
+    public_url: str = "",
+) -> Iterator[Dashboard]:
+    """Run the current workspace's dashboard for the duration of the block.
+
+    Args:
+        port: The port to listen on, or 0 for a free one.
+        host: The address to listen on.
+        needs_keys: Whether visitors must sign in, with an API key or through OpenID Connect.
+        certificate: The certificate with which to serve HTTPS.
+        public_url: The address at which browsers reach the dashboard, from `parse_public_url`.
+    """
     port = _check_port(port, host)
     names = ["*"] if needs_keys else [host, "localhost"]  # without keys, guard against DNS rebinding
     options = _OPTIONS | {"server.address": host, "server.port": port, "server.allowedHosts": names}
-    env = os.environ | {KEYS_VARIABLE: "yes" if needs_keys else ""}
+    options["server.sslCertFile"] = str(certificate.chain_file) if certificate else ""
+    options["server.sslKeyFile"] = str(certificate.key_file) if certificate else ""
+    env = os.environ | {KEYS_VARIABLE: "yes" if needs_keys else "", PUBLIC_URL_VARIABLE: public_url}
     # -P keeps the user's folder off sys.path, where a file such as plotly.py would shadow a library.
     command = [sys.executable, "-P", "-m", f"{__package__}.child", str(SCRIPT), to_json(options)]
     with (
@@ -92,11 +121,35 @@ def run_dashboard(port: int, host: str = HOST, *, needs_keys: bool = False) -> I
         ) as process,
     ):
         try:
-            dashboard = Dashboard({"0.0.0.0": HOST, "::": "::1"}.get(host, host), port, process, log)
+            local = {"0.0.0.0": HOST, "::": "::1"}.get(host, host)
+            dashboard = Dashboard(local, port, process, log, "https" if certificate else "http")
             dashboard._wait_until_ready()
             yield dashboard
         finally:
             process.kill()
+
+
+def parse_public_url(text: str) -> str:
+    """Return the value of `--dashboard-url` as a browser writes it, with a slash at the end."""
+    found = re.fullmatch(r"(https?)://([\w.-]+|\[[\da-f:]+\])(?::(\d+))?((?:/[\w.~-]+)*)/?", text.strip(), re.A | re.I)
+    if not found:
+        raise CheckreinError(
+            f"--dashboard-url is {text!r}. Give an address such as https://example.com/checkrein/, with no query, and "
+            "with only letters, digits and . _ ~ - in its path."
+        )
+    scheme, host, port, path = found[1].lower(), found[2].lower(), found[3], found[4]
+    if path.split("/")[1:2] in (["static"], ["media"]):
+        raise CheckreinError(f"--dashboard-url cannot have the path {path}, which the dashboard itself uses.")
+    is_default = port in (None, "443" if scheme == "https" else "80")
+    return f"{scheme}://{host}{'' if is_default else f':{port}'}{path}/"
+
+
+def check_sign_in(settings: SignInSettings) -> None:
+    """Raise CheckreinError if people could not sign in with these settings. This does not contact the provider."""
+    if missing := [name for name in ("issuer", "client_id") if not getattr(settings, name)]:
+        raise CheckreinError(f"[sign_in] needs {' and '.join(missing)}, from your OpenID provider.")
+    if not find_spec("authlib"):
+        raise CheckreinError(missing_extra("[sign_in]", "sign-in"))
 
 
 def is_port_free(port: int, host: str = HOST) -> bool:
@@ -119,13 +172,3 @@ def _check_port(port: int, host: str) -> int:
                 "Stop what is using that port, or choose another with `checkrein dashboard --port N`."
             ) from error
         return int(probe.getsockname()[1])
-
-
-def _is_healthy(host: str, port: int) -> bool:
-    from ..core.http_client import NoResponseError, request_once
-
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    try:
-        return request_once("GET", f"{url}/_stcore/health", timeout=5, use_proxy=False)[0] == 200
-    except NoResponseError:
-        return False

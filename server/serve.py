@@ -11,9 +11,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import uvicorn
+from grpc import ssl_server_credentials
 from grpc.aio import Server as GrpcServer
 
 from ..core.errors import CheckreinError
+from ..core.tls import Certificate
 from ..core.workspace import URL_VARIABLE, current_workspace
 from .access import Access
 from .context import ServerContext
@@ -65,6 +67,7 @@ def serve(
     max_body_bytes: int,
     ingest_only: bool,
     ready: Callable[[ServerInfo], None],
+    certificate: Certificate | None = None,
 ) -> None:
     """Run the server until it is told to stop. This takes over the process's logging, signal handlers and backend.
 
@@ -76,8 +79,10 @@ def serve(
         max_body_bytes: The limit on a request's body, after decompression.
         ingest_only: Whether to only receive spans and scores, for the main server at CHECKREIN_URL.
         ready: Called once the server is listening.
+        certificate: The certificate with which both ports serve TLS.
     """
     tune_process()
+    tls = certificate.server_context() if certificate else None
     settings = current_workspace().settings  # report a bad setting now, and not at each request
     destination: Destination
     if ingest_only:
@@ -107,6 +112,8 @@ def serve(
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=DRAIN_SECONDS,
     )
+    config.load()
+    config.ssl = tls
     http = _HttpServer(config)
     http.context = context
     for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn handles these, and raises them again after draining
@@ -116,11 +123,11 @@ def serve(
     async def run(listener: socket.socket) -> None:
         grpc = http.grpc = grpc_server(context)
         _listen(family, address, grpc_port, "--grpc-port").close()  # gRPC's own error gives no cause
-        ports = listener.getsockname()[1], grpc.add_insecure_port(f"{name}:{grpc_port}")
+        ports = listener.getsockname()[1], _add_port(grpc, f"{name}:{grpc_port}", certificate)
         destination.prepare()
         log_as_json()
         await grpc.start()
-        url, grpc_url = (f"http://{name}:{number}" for number in ports)
+        url, grpc_url = (f"{'https' if tls else 'http'}://{name}:{number}" for number in ports)
         listening = ServerInfo(address, url, grpc_url, destination.name, needs_keys, agents)
         logger.info("Listening.", extra=vars(listening))
         ready(listening)
@@ -134,6 +141,13 @@ def serve(
     deadline = threading.Timer(LAST_WORK_SECONDS, os._exit, [0])
     deadline.daemon = True
     deadline.start()
+
+
+def _add_port(grpc: GrpcServer, address: str, certificate: Certificate | None) -> int:
+    if certificate is None:
+        return int(grpc.add_insecure_port(address))
+    pair = certificate.key_file.read_bytes(), certificate.chain_file.read_bytes()
+    return int(grpc.add_secure_port(address, ssl_server_credentials([pair])))
 
 
 def _resolve(host: str) -> tuple[socket.AddressFamily, str]:

@@ -1,0 +1,64 @@
+"""The middleware in front of Streamlit: the path under which a proxy serves it, and access to plain HTTP requests."""
+
+from starlette.concurrency import run_in_threadpool
+from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+from streamlit.web.server.starlette.starlette_websocket import is_host_allowed
+
+from ..core.errors import AccessError, CheckreinError
+from .access import as_visitor
+from .sessions import cookie_name
+from .sign_in_routes import ROUTES
+
+# The paths that a browser needs to sign in. None of them serves users' data.
+_PUBLIC = {"/", "/favicon.png", "/_stcore/health", "/_stcore/host-config", *(route.path for route in ROUTES)}
+_PUBLIC_FOLDER = "/static/"
+_DOWNLOAD_FOLDER = "/media/"
+_RECODING_HEADERS = (b"range", b"accept-encoding")  # with these, a response is not the file as it was made
+
+
+class StripPublicPath:
+    """Middleware that removes the path of `--dashboard-url` from requests, unless the proxy has done that.
+
+    Every address in the pages is relative, so nothing has to add the path again.
+    """
+
+    def __init__(self, app: ASGIApp, path: str) -> None:
+        self._app, self._path = app, path.rstrip("/")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path, app = scope.get("path", ""), self._app
+        if self._path and path.startswith(f"{self._path}/"):
+            scope = {**scope, "path": path.removeprefix(self._path)}
+        elif self._path and path == self._path and scope["type"] == "http":
+            query = scope["query_string"].decode("latin-1")
+            app = RedirectResponse(f"{path}/?{query}" if query else f"{path}/")
+        await app(scope, receive, send)
+
+
+class RequireSignIn(BaseHTTPMiddleware):
+    """Middleware that refuses HTTP requests from visitors without read access, except for what signing in needs.
+
+    It does not cover the content of pages, which travels over a WebSocket. `access.admit` checks access to that.
+    """
+
+    async def dispatch(self, request: Request, call_next: RequestResponseEndpoint) -> Response:
+        path, token = request.scope["path"], request.cookies.get(cookie_name(), "")
+        if path in _PUBLIC or path.startswith(_PUBLIC_FOLDER):
+            return await call_next(request)
+        if not is_host_allowed(request.headers.get("Host")):
+            return PlainTextResponse("This dashboard answers only to localhost and its own address.", 403)
+        try:
+            await run_in_threadpool(_check_reader, token)
+            response = await call_next(request)
+        except CheckreinError as error:
+            return PlainTextResponse(str(error), 403 if isinstance(error, AccessError) else 503)
+        response.headers["Cache-Control"] = "no-store"  # or a proxy could serve its copy to anyone
+        return response
+
+
+def _check_reader(token: str, project: str = "") -> None:
+    with as_visitor(f"{token}:{project}"):
+        pass
