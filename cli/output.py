@@ -12,6 +12,7 @@ import typer
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+_MIN_COLUMN_WIDTH = 12
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
 
 
@@ -54,6 +55,26 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numbers: S
     from ..core.terminal import table
 
     show(table(headers, rows, numbers))
+
+
+def show_wide_table(
+    headers: Sequence[str], rows: Sequence[Sequence[str]], numbers: Sequence[str], whole: Sequence[str]
+) -> None:
+    """Print a table in which the columns named in `numbers` or `whole` are never cut or folded.
+
+    If that needs more room than the terminal has, the lines are longer than the terminal is wide.
+    """
+    from rich.cells import cell_len
+
+    from ..core.terminal import console, table
+
+    drawn, screen, needed = table(headers, rows, numbers), console(), 0
+    for place, (header, column) in enumerate(zip(headers, drawn.columns, strict=True)):
+        column.no_wrap = header in numbers or header in whole
+        width = max(map(cell_len, [header, *(row[place] for row in rows)]))
+        needed += (width if column.no_wrap else min(width, _MIN_COLUMN_WIDTH)) + 2
+    screen.width = max(screen.width, needed)
+    screen.print(drawn)
 
 
 def note(text: str) -> None:

@@ -8,7 +8,8 @@ from ..tracing.names import PRODUCTION
 from ..tracing.queries.records import Filter
 from ..tracing.store import Store
 from . import view
-from .filters import ALL_TIME, condition, conditions_with, filter_bar
+from .filters import condition, conditions_with, filter_bar
+from .period import ALL_TIME, since_in_view
 
 _DEFAULT_PERIODS = {"24h": 1, "7d": 7, "30d": 30}  # in days
 _LIVE: dict[str, list[str | None]] = {"purpose": [PRODUCTION]}
@@ -42,7 +43,7 @@ def production_range() -> tuple[int, int] | None:
 
 def production_filter_bar(live: tuple[int, int] | None) -> ChosenTasks:
     """Draw the filter bar, and return the tasks that it selects. `live` is the result of `production_range`."""
-    period = view.get("since") or (_default_period(*live) if live else ALL_TIME)
+    period = since_in_view(_default_period(*live) if live else ALL_TIME)
     task_filter = filter_bar(period)
     only_live = bool(live) and not task_filter.run and "purpose" not in task_filter.where
     if only_live:

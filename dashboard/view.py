@@ -4,7 +4,7 @@ The view is held entirely in the URL's query string, so every view can be linked
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
+from contextlib import suppress
 from typing import Any, cast
 from urllib.parse import parse_qs, urlencode
 from zoneinfo import ZoneInfo
@@ -13,12 +13,14 @@ import streamlit as st
 
 from ..core.errors import CheckreinError
 from ..core.times import format_timestamp, parse_time_zone
+from .link_times import link_time, pin_times
 
 Value = str | int | Sequence[str] | None
 Parts = dict[str, Value]
 
 FILTERS = ("q", "since", "until", "run", "status", "where", "score", "failure", "problem")
-CARRIED = (*FILTERS, "baseline", "candidate")  # parameters that links keep from page to page
+CARRIED = (*FILTERS, "tz", "baseline", "candidate")  # parameters that links keep from page to page
+LINKED_PROJECT = "linked-project"  # in the session state: the project that links name, or None for the default one
 
 
 def get(name: str) -> str:
@@ -41,7 +43,8 @@ def here(**changes: Value) -> str:
 
 def to(page: str, /, **parts: Value) -> str:
     """Return the URL of a page, keeping the current filters."""
-    return _address({"page": page} | {name: get_all(name) for name in st.query_params if name in CARRIED} | parts)
+    carried = {name: get_all(name) for name in st.query_params if name in CARRIED}
+    return _address({"page": page, "project": st.session_state.get(LINKED_PROJECT)} | carried | parts)
 
 
 def to_unfiltered(page: str, /, **parts: Value) -> str:
@@ -51,7 +54,14 @@ def to_unfiltered(page: str, /, **parts: Value) -> str:
 
 def go(address: str) -> None:
     """Navigate to a URL from a widget's callback."""
-    st.query_params.from_dict(parse_qs(address.removeprefix("?")))
+    st.query_params.from_dict(pin_times(parse_qs(address.removeprefix("?")), browser_zone()))
+
+
+def pin_address() -> None:
+    """Rewrite the URL if its meaning depends on a time zone that it does not name, so that it can be copied."""
+    parameters = parse_qs(here().removeprefix("?"))
+    if pin_times(parameters, browser_zone()) != parameters:
+        go(here())
 
 
 def select(
@@ -107,7 +117,14 @@ def page_memory() -> dict[str, Any]:
 
 
 def zone() -> ZoneInfo:
-    """Return the visitor's time zone."""
+    """Return the page's time zone, which is the URL's `tz` or else the browser's."""
+    with suppress(CheckreinError):
+        if get("tz"):
+            return parse_time_zone(get("tz"))
+    return browser_zone()
+
+
+def browser_zone() -> ZoneInfo:
     try:
         return parse_time_zone(st.context.timezone or "UTC")
     except CheckreinError:
@@ -115,28 +132,18 @@ def zone() -> ZoneInfo:
 
 
 def format_time(time_ns: int) -> str:
-    """Format a time in the visitor's zone, as "YYYY-MM-DD HH:MM:SS"."""
+    """Format a time in the page's zone, as "YYYY-MM-DD HH:MM:SS"."""
     return format_timestamp(time_ns, zone())
 
 
-def local_datetime(time_ns: int) -> datetime:
-    """Return a time as a naive datetime in the visitor's zone, for a chart's axis."""
-    return datetime.fromtimestamp(time_ns / 1e9, zone()).replace(tzinfo=None)
-
-
 def between(start_ns: int, end_ns: int) -> Parts:
-    """Return the URL parameters `since` and `until` that select the period from `start_ns` to `end_ns`.
-
-    The times include their UTC offset, so that a link means the same period in any time zone.
-    """
-    seconds = {"since": start_ns // 10**9, "until": -(-end_ns // 10**9)}
-    return {name: datetime.fromtimestamp(second, zone()).isoformat() for name, second in seconds.items()}
+    """Return the URL parameters `since` and `until` that select the period from `start_ns` to `end_ns`."""
+    return {"since": exact_time(start_ns), "until": exact_time(end_ns)}
 
 
 def exact_time(time_ns: int) -> str:
-    """Format `time_ns` as an ISO 8601 time with microseconds, for the URL parameter `since` or `until`."""
-    seconds, microseconds = divmod(time_ns // 1000, 10**6)
-    return datetime.fromtimestamp(seconds, zone()).replace(microsecond=microseconds).isoformat()
+    """Format `time_ns` for the URL parameter `since` or `until`, to the microsecond."""
+    return link_time(time_ns)
 
 
 def _bind_widget(name: str, value: str, resets: Sequence[str]) -> Callable[[], None]:

@@ -17,6 +17,7 @@ from .records import GuardEvidence
 
 MAX_ERRORS = 3  # error types named in one message
 COST_NOTE = "Cost is a multiple of the baseline's usual cost per task. Unusually expensive tasks are capped."
+NO_COST_DATA = "no cost data"  # shown in place of the cost guard's verdict
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class GuardScale:
         # The cost guard has a tolerance only once the usual cost is known. Its margin is a fixed share of that cost.
         if guard.name == COST and guard.tolerance:
             return cls("cost per task", "cost", 0, COST_MARGIN / guard.margin)
-        return cls(guard.measure)
+        # A baseline with no cost gives no scale, so the guard then measures how many tasks have any cost.
+        return cls(COST if guard.name == COST and not (guard.baseline or guard.candidate) else guard.measure)
 
     @property
     def higher_is_better(self) -> bool:
@@ -90,6 +92,22 @@ class GuardScale:
 def percent(share: float | None) -> str:
     """Format a share as a percentage with three significant digits, or "-" if it is unknown."""
     return "-" if share is None else f"{share * 100:.3g}%"
+
+
+def lacks_cost_data(guard: GuardEvidence) -> bool:
+    """Return whether `guard` is the cost guard, and has tested units of which none had a cost."""
+    has_cost = guard.tolerance or guard.baseline or guard.candidate or guard.difference
+    return guard.name == COST and guard.units > 0 and not has_cost and guard.verdict in ("safe", "undecided")
+
+
+def guard_remark(guard: GuardEvidence) -> str | None:
+    """Return the sentences to show in place of the figures of `guard`, or None if its figures can be shown."""
+    if guard.note:
+        return f"{guard.note[0].upper()}{guard.note[1:]}."
+    if lacks_cost_data(guard):
+        progress = "has passed" if guard.verdict == "safe" else "needs more tasks"
+        return f"No tested task has a cost. The guard checks only that this stays so, and {progress}."
+    return "Not measured yet." if guard.difference is None else None
 
 
 def evidence_progress(evidence: float, needed: float) -> str:

@@ -1,11 +1,13 @@
 """The Cost page: spend over time and by group, savings, calls with missing prices, and use of the daily budgets."""
 
-from collections import defaultdict
+import re
+import time
 from collections.abc import Callable
-from datetime import datetime, timedelta
-from typing import Any, cast
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
 
-import plotly.graph_objects as go
 import streamlit as st
 
 from ...core.backend import use
@@ -19,21 +21,22 @@ from ...tracing.queries.cost_text import (
     cost_csv,
     cost_notes,
     inexact_sentence,
+    key_values,
     per_task_sentences,
     saving_sentence,
     unpriced_sentence,
     what_if_sentence,
 )
-from ...tracing.queries.records import CostGroup, CostQuery, CostReport, Filter, ScoreBound, TraceQuery
+from ...tracing.queries.records import CostGroup, CostQuery, CostReport, Filter, ScoreBound, TraceQuery, check_key
 from ...tracing.store import Store
 from .. import view
-from ..charts import GREY, SERIES, colour_of, label, plot
+from ..bad_values import beside_box, show_beside
+from ..downloads import download_button
 from ..elements import (
     badge,
     cost,
     cost_badge,
     cost_qualifiers,
-    error_box,
     heading,
     link,
     meter,
@@ -42,9 +45,11 @@ from ..elements import (
     table,
     tile,
 )
-from ..filters import condition, conditions_with, filter_bar
+from ..filters import condition, conditions_with, filter_bar, is_filtered, scores_with
+from ..link_times import CALENDAR_KEYS
 from ..markup import Content, Html, show, tag
 from ..panels import welcome
+from ..panels.spend_chart import SpendChart
 from ..panels.trace_tables import trace_table
 
 QUESTION = "Where does the money go?"
@@ -52,11 +57,8 @@ PAGE_SIZE = 15
 _KEYS = (
     *("model", "provider", "version", "release", "agent", "user"),
     *("tool", "run", "case", "conversation", "purpose", "env"),
+    *CALENDAR_KEYS,
 )
-MAX_DAYS_BY_HOUR, MAX_DAYS_BY_DAY = 4, 180  # the longest periods with hourly and with daily bars
-MIN_SLOTS = 12  # so that a lone bar does not fill the chart
-_HOUR_MS = 3_600_000
-_SLOT_MS = {"hour": _HOUR_MS, "day": 24 * _HOUR_MS, "month": 30 * 24 * _HOUR_MS}
 USERS_SHOWN = 10
 
 
@@ -64,19 +66,18 @@ def draw() -> None:
     if welcome.has_no_traces():
         return welcome.first_trace(QUESTION)
     top = st.container()
-    task_filter, by = filter_bar(), view.get("by") or _KEYS[0]
-    try:
+    task_filter = filter_bar()
+    keys, success = _keys(), None
+    with suppress(CheckreinError):  # `_draw_boxes` reports a bad value
         success = _success(task_filter)
-    except CheckreinError as error:  # keep drawing, since the input that fixes the error is further down
-        success = None
-        show(error_box(str(error)))
-    report = use(Store).cost(CostQuery([by], task_filter, per_task=True, success=success))
+    report = use(Store).cost(CostQuery(keys, task_filter, per_task=True, success=success))
     with top:
-        show(page_header(QUESTION, _sentence(report, by)))
+        show(page_header(QUESTION, _sentence(report, keys)))
     if report.total.traces:
-        show(_tiles(report, success))
+        show(_tiles(report, success, task_filter))
         _draw_notes(report, success)
-        _draw_breakdown(report, by, task_filter)
+        _draw_boxes(report, keys, task_filter)
+        _draw_breakdown(report, keys, task_filter)
         _draw_savings(report)
         _draw_inexact(report)
         _draw_unpriced(report)
@@ -97,7 +98,17 @@ def _success(task_filter: Filter) -> ScoreBound | None:
     return ScoreBound.parse(view.get("success")) if view.get("success") else success_threshold(task_filter.run)
 
 
-def _sentence(report: CostReport, by: str) -> str:
+def _keys() -> list[str]:
+    """Return the one or two keys to split by. A bad key is left out, and `_draw_boxes` reports it."""
+    keys = []
+    for key in (view.get("by") or _KEYS[0], view.get("then_by")):
+        with suppress(CheckreinError):
+            check_key(key)
+            keys.append(key)
+    return list(dict.fromkeys(keys)) or [_KEYS[0]]
+
+
+def _sentence(report: CostReport, keys: list[str]) -> str:
     total, tasks = report.total, plural(report.total.traces, "task")
     if not total.traces:
         return "No task matches these filters."
@@ -108,16 +119,17 @@ def _sentence(report: CostReport, by: str) -> str:
     marks = f" ({', '.join(cost_qualifiers(total))})" if cost_qualifiers(total) else ""
     sentence = f"{tasks} cost {dollars(total.cost_usd)}{marks}" + f", plus {unpriced}" * bool(total.unpriced_calls)
     largest = max(report.groups, key=lambda group: group.cost_usd or 0, default=None)
-    if largest and largest.key and largest.cost_usd and len(report.groups) > 1:
+    if largest and all(key_values(largest)) and largest.cost_usd and len(report.groups) > 1:
         share = f"{largest.cost_usd / total.cost_usd:.0%} of {'the priced cost' if total.unpriced_calls else 'that'}"
-        sentence += f". The {by} {shorten(str(largest.key), 50)} accounts for {share}"
+        named = (f"{key} {shorten(str(value), 50)}" for key, value in zip(keys, key_values(largest), strict=True))
+        sentence += f". The {' with the '.join(named)} accounts for {share}"
     return f"{sentence}."
 
 
-def _tiles(report: CostReport, success: ScoreBound | None) -> Html:
+def _tiles(report: CostReport, success: ScoreBound | None, task_filter: Filter) -> Html:
     total, tasks = report.total, report.per_task
     assert tasks
-    traces, by_cost = view.to("traces"), view.to("traces", order="dearest")
+    by_cost = view.to("traces", order="dearest")
     marks = [cost_badge(word) for word in cost_qualifiers(total)]
     known = total.cost_usd is not None
     unpriced = (
@@ -125,8 +137,6 @@ def _tiles(report: CostReport, success: ScoreBound | None) -> Html:
     )
     tokens = f"{count(total.input_tokens)} tokens in, {count(total.output_tokens)} out"
     spread = f"median {dollars(tasks.median_usd)}, p95 {dollars(tasks.p95_usd)}" if tasks.tasks else None
-    passed = f"{tasks.successes:,} of {tasks.decided_tasks:,} " + (f"have {success}" if success else "completed")
-    successes = view.to("traces", score=str(success)) if success else view.to("traces", status="completed")
 
     def each(amount: float | None) -> Content:
         return "unknown" if amount is None else [dollars(amount), marks]
@@ -135,9 +145,33 @@ def _tiles(report: CostReport, success: ScoreBound | None) -> Html:
         "div.tiles",
         tile("Spend", [dollars(total.cost_usd, 0 if known else total.unpriced_calls), marks], unpriced, by_cost),
         tile("Per task", each(tasks.mean_usd), spread, by_cost),
-        tile("Per success", each(tasks.per_success_usd), passed if tasks.tasks else None, successes),
-        tile("Model calls", count(total.llm_calls), tokens, traces),
+        tile("Per success", each(tasks.per_success_usd), *_successes(report, success, task_filter)),
+        tile("Model calls", count(total.llm_calls), tokens),
     )
+
+
+def _successes(report: CostReport, success: ScoreBound | None, task_filter: Filter) -> tuple[str | None, str | None]:
+    """Return the remark and the link of the tile "Per success". The remark gives the length of the linked list.
+
+    The cost per success covers only the tasks whose cost is known, and the list may have others too.
+    """
+    tasks = report.per_task
+    if not (tasks and tasks.tasks):
+        return None, None
+    outcome = f"have {success}" if success else "completed"
+    remark = f"{tasks.successes:,} of {tasks.decided_tasks:,} {outcome}"
+    if not tasks.successes:
+        return remark, None
+    if success:
+        address = view.to("traces", score=scores_with(f"{success.name}{success.operator}{success.value!r}"))
+        listed = replace(task_filter, scores=[*task_filter.scores, success])
+    else:
+        address, listed = view.to("traces", status="completed"), replace(task_filter, status="completed")
+    if is_filtered() or tasks.tasks < report.total.traces:
+        total = use(Store).traces(TraceQuery(listed, limit=0)).total
+        if total != tasks.successes:
+            remark = f"{total:,} {outcome}; the cost is from {tasks.successes:,} of {tasks.decided_tasks:,}"
+    return remark, address
 
 
 def _draw_notes(report: CostReport, success: ScoreBound | None) -> None:
@@ -163,33 +197,53 @@ def _other_spend(report: CostReport) -> Html | None:
     return tag("div.chips.spaced", tag("span.muted", "Other spend, not counted above:"), sums) if sums else None
 
 
-def _draw_breakdown(report: CostReport, by: str, task_filter: Filter) -> None:
-    title, success, chooser, download = st.columns([4.4, 3, 2, 1.6], vertical_alignment="bottom")
-    with success:
-        view.text_input("What counts as a success", "success", "A score, such as resolved or rating>=4")
-    with chooser:
-        view.select("Split by", "by", {key: key for key in _KEYS}, default=_KEYS[0], typed=True)
-    table_text = cost_csv(report, [by])
-    download.download_button("Download CSV", table_text, "cost.csv", "text/csv", on_click="ignore", width="stretch")
-    with title:
-        show(heading("Spend over time", "Click a bar for its traces." if report.total.cost_usd else "Nothing to draw."))
+def _draw_boxes(report: CostReport, keys: list[str], task_filter: Filter) -> None:
+    show(heading("Spend over time", "Click a bar for its traces." if report.total.cost_usd else "Nothing to draw."))
+    first, second, success, download = st.columns([2, 2, 3, 1.6])
+    options = {key: key for key in _KEYS}
+    with first, beside_box(stops_page=False):
+        check_key(view.select("Split by", "by", options, default=_KEYS[0], typed=True))
+    with second, beside_box(stops_page=False):
+        if then_by := view.select("Then by", "then_by", {"": "Nothing"} | options, typed=True):
+            check_key(then_by)
+    with success, beside_box(stops_page=False):
+        if typed := view.text_input("What counts as a success", "success", "A score, such as resolved or rating>=4"):
+            bound, tasks = ScoreBound.parse(typed), report.per_task
+            if tasks and tasks.tasks and not tasks.decided_tasks:
+                show_beside(f"No task with a known cost has the score {bound.name!r}.")
+    with download:
+        table_text, name = cost_csv(report, keys), _csv_name(keys, task_filter)
+        download_button("Download CSV", table_text, name, "text/csv", key="csv", width="stretch")
+
+
+def _csv_name(keys: list[str], task_filter: Filter) -> str:
+    """Return a file name with the keys, the period and the time zone, which the rows do not show."""
+
+    def clock(time_ns: int) -> str:
+        return view.format_time(time_ns)[:-3].replace(" ", "T").replace(":", "")
+
+    since_ns, until_ns = task_filter.since_ns, task_filter.until_ns
+    start = "all-time" if since_ns is None else clock(since_ns)
+    end = clock(time.time_ns() if until_ns is None else until_ns)
+    return re.sub(r"[^\w.+-]", "-", f"cost-by-{'-'.join(keys)}_{start}_to_{end}_{task_filter.time_zone}.csv")
+
+
+def _draw_breakdown(report: CostReport, keys: list[str], task_filter: Filter) -> None:
+    chart, start = SpendChart(report, keys, task_filter), view.offset()
     if report.total.cost_usd:
-        _draw_spend_chart(report, by, task_filter)
-    headers = [by.capitalize(), "Tasks", "Model calls", "Input tokens", "Output tokens", "Share", "Cost"]
-    start = view.offset()
-    rows = [_group_row(report, group, by) for group in report.groups[start : start + PAGE_SIZE]]
-    show(table(headers, rows, numbers=headers[1:]), pager(len(report.groups), PAGE_SIZE, start))
+        chart.draw()
+    numbers = ["Tasks", "Model calls", "Input tokens", "Output tokens", "Share", "Cost"]
+    rows = [_group_row(report, group, keys, chart) for group in report.groups[start : start + PAGE_SIZE]]
+    show(table([*map(str.capitalize, keys), *numbers], rows, numbers), pager(len(report.groups), PAGE_SIZE, start))
 
 
-def _group_row(report: CostReport, group: CostGroup, by: str) -> list[Content]:
-    key = None if group.key is None else str(group.key)
-    dot = tag("span.dot", style=f"background:{_key_colour(report, by, key)}")
-    whole = report.total.cost_usd
+def _group_row(report: CostReport, group: CostGroup, keys: list[str], chart: SpendChart) -> list[Content]:
+    values, whole = key_values(group), report.total.cost_usd
+    address = view.to("traces", where=conditions_with(*map(condition, keys, values)), order="dearest")
+    first, *others = map(chart.value_text, keys, values)
+    names: list[Content] = [[tag("span.dot", style=f"background:{chart.colour(group)}"), first], *others]
     return [
-        link(
-            [dot, shorten(_key_text(by, key), 60)],
-            view.to("traces", where=conditions_with(condition(by, key)), order="dearest"),
-        ),
+        *(tag("div.cell", link(name, address)) for name in names),
         *map(count, (group.traces, group.llm_calls, group.input_tokens, group.output_tokens)),
         f"{group.cost_usd / whole:.1%}" if whole and group.cost_usd is not None else "-",
         cost(group),
@@ -235,90 +289,23 @@ def _draw_unpriced(report: CostReport) -> None:
 def _draw_what_if(task_filter: Filter) -> None:
     show(heading("What would another model cost?"))
     box, result = st.columns([1, 3], vertical_alignment="bottom")
-    with box:
-        model = view.text_input("Model", "what_if", "Such as gpt-6-luna").strip()
-    if not model:
-        return
-    with result:
-        try:
+    with box, beside_box(stops_page=False):
+        if model := view.text_input("Model", "what_if", "Such as gpt-6-luna").strip():
             other = use(Store).cost(CostQuery(filter=task_filter, what_if=model)).what_if
-        except CheckreinError as error:
-            show(error_box(str(error)))
-            return
-        assert other
-        show(tag("b", what_if_sentence(other)), tag("div.muted", other.note))
+            assert other
+            with result:
+                show(tag("b", what_if_sentence(other)), tag("div.muted", other.note))
 
 
-def _key_text(by: str, key: str | None) -> str:
-    return f"no {by}" if key is None else key
-
-
-def _key_colour(report: CostReport, by: str, key: str | None) -> str:
-    """Return the colour of one group of spend. `by` is what is grouped on, such as "model", and `key` is its value.
-
-    The most expensive groups each get their own colour, and the rest are grey.
-    """
-    named = _coloured_keys(report)
-    if key is None or key not in named:
-        return GREY
-    return colour_of(key) if by == "version" else SERIES[-1 - named.index(key)]  # versions start at the other end
-
-
-def _draw_spend_chart(report: CostReport, by: str, task_filter: Filter) -> None:
-    """Draw spend over time as stacked bars, split by the values of `by`, such as "model" or "version"."""
-    unit, named = _time_unit(task_filter), _coloured_keys(report)
-    sums: dict[str | None, dict[str, float]] = {key: defaultdict(float) for key in (*named, None)}
-    for group in use(Store).cost_groups(CostQuery([unit, by], task_filter)):
-        slot, key = cast(list[str], group.key)
-        if group.cost_usd is not None:
-            sums[key if key in named else None][slot] += group.cost_usd
-    rest = "all others" if sum(bool(g.key and g.cost_usd) for g in report.groups) > len(named) else _key_text(by, None)
-    bars = [
-        go.Bar(
-            x=list(amounts),
-            y=list(amounts.values()),
-            width=_SLOT_MS[unit] * 0.8,
-            name=label(rest if key is None else key),
-            marker_color=_key_colour(report, by, key),
-            customdata=[[condition(unit, slot), "" if key is None else condition(by, key)] for slot in amounts],
-            hovertext=[f"{slot}: {dollars(amount)}" for slot, amount in amounts.items()],
-            hoverinfo="text+name",
-        )
-        for key, amounts in sums.items()
-        if amounts
-    ]
-    figure = go.Figure(bars)
-    marks = ", ".join(cost_qualifiers(report.total) + ["priced calls only"] * bool(report.total.unpriced_calls))
-    figure.update_layout(barmode="stack", showlegend=True, legend={"orientation": "h", "y": 1.02, "yanchor": "bottom"})
-    figure.update_xaxes(type="date", range=_axis_range([slot for amounts in sums.values() for slot in amounts], unit))
-    figure.update_yaxes(title=f"spend per {unit}" + f"<br>({marks})" * bool(marks), tickformat="$,~r")
-    plot(figure, "spend", 300, _open_traces)
-
-
-def _open_traces(conditions: list[str]) -> None:
-    view.go(view.to("traces", where=conditions_with(*filter(None, conditions)), order="dearest"))
-
-
-def _coloured_keys(report: CostReport) -> list[str]:
-    return [str(group.key) for group in report.groups if group.key is not None and group.cost_usd][: len(SERIES)]
-
-
-def _time_unit(task_filter: Filter) -> str:
-    first, last = use(Store).time_range(task_filter) or (0, 0)
-    length = (view.local_datetime(last).date() - view.local_datetime(first).date()).days + 1
-    return "hour" if length <= MAX_DAYS_BY_HOUR else "day" if length <= MAX_DAYS_BY_DAY else "month"
-
-
-def _axis_range(slots: list[str], unit: str) -> list[datetime]:
-    times = [datetime.fromisoformat(f"{slot}-01" if unit == "month" else slot) for slot in slots]
-    step = timedelta(milliseconds=_SLOT_MS[unit])
-    return [min(min(times) - step, max(times) - step * MIN_SLOTS), max(times) + step]
+def _today(key: str, value: str) -> str:
+    """Return the URL of the traces that began today in UTC, and in which `key` has `value`."""
+    return view.to_unfiltered("traces", where=condition(key, value), since=f"{datetime.now(UTC):%Y-%m-%d}T00:00Z")
 
 
 def _draw_budgets() -> None:
     rows = [_user_row(used) for used in use(DailySpending).today(USERS_SHOWN)]
     if (limit := current_workspace().settings.judge.live.daily_usd) is not None:
-        judge = link("The live judge", view.to_unfiltered("traces", where=condition("purpose", "judge"), since="24h"))
+        judge = link("The live judge", _today("purpose", "judge"))
         rows.append([judge, _usage_meter(use(JudgeLog).spent_today(), limit, dollars), "-", "-"])
     if not rows:
         none = ["No user has used a budget today. Set one with ", tag("code", "Agent(user_budget=Budget(usd=2))"), "."]
@@ -328,7 +315,7 @@ def _draw_budgets() -> None:
 
 
 def _user_row(used: DailyUse) -> list[Content]:
-    budget, tasks = used.budget, view.to_unfiltered("traces", where=condition("user", used.user), since="24h")
+    budget, tasks = used.budget, _today("user", used.user)
     limit = budget.reached(used.steps, used.tokens, used.usd)
     return [
         [link(shorten(used.user, 40), tasks), limit and badge("used up", "bad", f"Tasks stop at {limit}.")],

@@ -21,13 +21,16 @@ from ...tracing.store import Store
 from .. import view
 from ..charts import BLUE, GREY, SKY, VERMILION, colour_of, plot
 from ..elements import badge, figures_cost, heading, link, page_header, tile, version, with_code
-from ..filters import ALL_TIME, PERIODS, condition
+from ..filters import condition, has_score, scores_with
+from ..live import read_and_watch
 from ..markup import Content, Html, show, tag
 from ..panels import welcome
 from ..panels.problem_table import NO_SCORE, bad_text, coverage, is_serious, problem_table, share
 from ..panels.trace_tables import failure_table
+from ..period import ALL_TIME, PERIODS
 from ..problem_search import ProblemSearch, failing_bound, search_problems
 from ..production import production_filter_bar, production_range
+from ..time_axis import TimeAxis
 
 QUESTION = "Is production healthy?"
 PROBLEMS_SHOWN, FAILURES_SHOWN, CHANGES_SHOWN = 3, 5, 6
@@ -121,7 +124,8 @@ def _verdict(
 ) -> tuple[Content, str]:
     """Return `(headline, tone)` for the top of the page. The tone sets the style, and is "good", "bad" or ""."""
     now, before = health.now, health.before or TaskStats()
-    when = f" in the {PERIODS[period].lower()}" if period in PERIODS and period != ALL_TIME else ""
+    is_recent = period in PERIODS and period != ALL_TIME and not view.get("until")
+    when = f" in the {PERIODS[period].lower()}" if is_recent else ""
     noun = "production task" if only_live else "task"
     if not now.tasks:
         earlier = f" The period before had {before.tasks:,}." if before.tasks else ""
@@ -168,7 +172,7 @@ def _tiles(health: Health, trends: list[RateChange], scope: view.Parts) -> Html:
             "Failed",
             tag(f"span.{tones.get(None, '')}", _rate(now)),
             remark(failed, _rate(before)),
-            traces(status="failed"),
+            traces(status="failed") if now.failed else None,
         ),
         tile(
             "p95 latency",
@@ -184,13 +188,14 @@ def _tiles(health: Health, trends: list[RateChange], scope: view.Parts) -> Html:
         ),
     ]
     for name, score in list(now.scores.items())[:1]:
-        earlier = before.scores.get(name)
+        earlier, missed = before.scores.get(name), round(score.tasks * (1 - score.mean))
+        scored = f"{missed:,} of {score.tasks:,} scored 0" if score.pass_fail else f"{score.tasks:,} scored"
         tiles.append(
             tile(
                 shorten(name, 24),
                 tag(f"span.{tones.get(name, '')}", score_text(score.mean, score.pass_fail)),
-                remark(f"{score.tasks:,} scored", score_text(earlier.mean if earlier else None, score.pass_fail)),
-                traces(score=f"{name}<{1 if score.pass_fail else score.mean:.3g}"),
+                remark(scored, score_text(earlier.mean if earlier else None, score.pass_fail)),
+                traces(score=scores_with(f"{name}<1" if score.pass_fail else has_score(name))),
             )
         )
     return tag("div.tiles", tiles)
@@ -242,6 +247,8 @@ def _alert_item(alert: Alert) -> Html:
 
 
 def _rollout_items() -> list[Html]:
+    """List the running rollouts, and redraw the page when one starts or ends."""
+    read_and_watch(lambda: [status.rollout.id for status in use(Rollouts).statuses(only_running=True)])
     return [
         _open_item(
             badge("rollout", "warn" if status.latest.alarm else "good"),
@@ -293,7 +300,7 @@ def _timelines(whole: TaskStats) -> list[_Timeline]:
             {"failed": lambda f: f.failure_rate},
             lambda rate: score_text(rate, True),
             {"tickformat": ".1~%"} | ({} if whole.failed else {"range": [-0.05, 1]}),
-            {"status": "failed"},
+            {"status": view.get("status") or "failed"},
             VERMILION,
         ),
         _Timeline(
@@ -322,7 +329,7 @@ def _score_timeline(name: str, score: ScoreMean) -> _Timeline:
         {"mean": lambda figures: figures.scores[name].mean if name in figures.scores else None},
         lambda mean: score_text(mean, score.pass_fail),
         {"tickformat": ".0%", "range": [-0.05, 1.05]} if score.pass_fail else {},
-        {"score": f"{name}<1"} if score.pass_fail else {},
+        {"score": scores_with(f"{name}<1")} if score.pass_fail else {},
     )
 
 
@@ -332,8 +339,9 @@ def _seconds(milliseconds: float | None) -> float | None:
 
 def _timeline_figure(chart: _Timeline, health: Health, scope: view.Parts) -> dict[str, Any]:
     slots = health.slots
+    axis = TimeAxis(slots[0].start_ns, slots[-1].end_ns)
     shared = {
-        "x": [view.local_datetime((slot.start_ns + slot.end_ns) // 2) for slot in slots],
+        "x": [axis.position((slot.start_ns + slot.end_ns) // 2) for slot in slots],
         "hoverinfo": "text",
     }
     addresses = [[view.to("traces", **scope | chart.leads_to | view.between(s.start_ns, s.end_ns))] for s in slots]
@@ -362,17 +370,16 @@ def _timeline_figure(chart: _Timeline, health: Health, scope: view.Parts) -> dic
     changes = [
         {
             "type": "line",
-            **dict.fromkeys(("x0", "x1"), view.local_datetime(change.time_ns)),
+            **dict.fromkeys(("x0", "x1"), axis.position(change.time_ns)),
             **{"y0": 0, "y1": 1, "yref": "paper"},
             "line": {"color": colour_of(change.version), "width": 2, "dash": "dash"},
         }
         for change in health.changes
     ]
-    ends = slots[0].start_ns, slots[-1].end_ns
     layout = {
         "showlegend": False,
         "shapes": changes,
-        "xaxis": {"type": "date", "nticks": 5, "tickangle": 0, "range": [*map(view.local_datetime, ends)]},
+        "xaxis": axis.layout(),
         "yaxis": {"rangemode": "tozero", "nticks": 5} | chart.axis,
     }
     return {"data": marks, "layout": layout}

@@ -3,6 +3,7 @@
 It also has buttons to dismiss the problem, mark it as fixed, or reopen it.
 """
 
+import time
 from functools import partial
 from typing import Literal
 
@@ -25,6 +26,7 @@ from ..panels.problem_steps import draw_steps
 from ..panels.problem_table import direction, problem_cost, share, shares, tasks_of
 from ..panels.trace_tables import trace_table
 from ..problem_search import ProblemSearch, forget_searches, problem_trace_ids
+from ..time_axis import TimeAxis
 
 QUESTION = "What is this problem, and how can it be fixed?"
 
@@ -62,7 +64,7 @@ def draw() -> None:
         show(heading("Findings"), _findings(problem, found))
     with trend:
         show(heading("Its share of the tasks", "Click a bar for its traces."))
-        _draw_trend(problem, tasks)
+        _draw_trend(problem, tasks, found.start_ns, chosen.filter)
     everything = link(f"See all {problem.tasks:,}", view.to("traces", **tasks))
     show(heading("The latest examples", everything), trace_table(examples))
     if examples:
@@ -119,20 +121,24 @@ def _findings(problem: Problem, found: ProblemSearch) -> Content:
     return [tag("ul", (tag("li.text", line) for line in lines)), caution]
 
 
-def _draw_trend(problem: Problem, tasks: view.Parts) -> None:
+def _draw_trend(problem: Problem, tasks: view.Parts, searched_ns: int | None, period: Filter) -> None:
+    """Draw the problem's share over time. `searched_ns` is where the search began, if it left out older tasks."""
     trend = problem.trend
     starts = [trend.start_ns + place * trend.period_ns for place in range(len(trend.tasks))]
     periods = [{"since": view.exact_time(ns), "until": view.exact_time(ns + trend.period_ns + 999)} for ns in starts]
+    last_ns = starts[-1] + trend.period_ns
+    open_end = last_ns if period.since_ns is None else max(last_ns, time.time_ns())
+    axis = TimeAxis(searched_ns or period.since_ns or trend.start_ns, period.until_ns or open_end)
     counts = zip(starts, trend.tasks, trend.all_tasks, strict=True)
     bars = {
         "type": "bar",
-        "x": [view.local_datetime(ns + trend.period_ns // 2) for ns in starts],
+        "x": [axis.position(ns + trend.period_ns // 2) for ns in starts],
         "y": shares(trend),
         "width": max(0.8 * trend.period_ns / 1e6, 1),
-        "marker": {"color": VERMILION},
+        "marker": {"color": VERMILION, "line": {"color": VERMILION, "width": 1}},  # so that a thin bar shows
         "hoverinfo": "text",
         "hovertext": [f"{view.format_time(ns)[:-3]}<br>{own:,} of {whole:,} tasks" for ns, own, whole in counts],
         "customdata": [[view.to("traces", **tasks | period)] for period in periods],
     }
-    layout = {"xaxis": {"type": "date", "nticks": 5, "tickangle": 0}, "yaxis": {"tickformat": ".1~%", "nticks": 5}}
+    layout = {"xaxis": axis.layout(), "yaxis": {"tickformat": ".1~%", "nticks": 5}}
     plot({"data": [bars], "layout": layout}, "problem-trend", 200, lambda clicked: view.go(clicked[0]))

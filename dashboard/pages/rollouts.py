@@ -10,11 +10,19 @@ from typing import Any
 import streamlit as st
 
 from ...core.backend import use
-from ...core.display import count, dollars, duration, plural, shorten
+from ...core.display import dollars, duration, shorten
 from ...core.errors import ConflictError
 from ...harness.shadow import PairSide, ShadowPair
 from ...rollouts import GuardEvidence, RolloutCheck, Rollouts, RolloutStatus
-from ...rollouts.display import COST_NOTE, GuardScale, evidence_progress, percent
+from ...rollouts.display import (
+    COST_NOTE,
+    NO_COST_DATA,
+    GuardScale,
+    evidence_progress,
+    guard_remark,
+    lacks_cost_data,
+    percent,
+)
 from ...rollouts.report import headline, is_stale
 from ...rollouts.shadow import WHY_LEFT_OUT, compare_shadow
 from ...tracing.names import PRODUCTION
@@ -33,14 +41,14 @@ from ..elements import (
     report,
     status,
     table,
-    tile,
     version,
     with_code,
 )
-from ..filters import condition
 from ..live import read_and_watch
 from ..markup import Content, Html, show, tag
 from ..panels import welcome
+from ..panels.rollout_tiles import rollout_tiles
+from ..time_axis import TimeAxis
 
 QUESTION = "Is the candidate safe on live traffic?"
 TONES = {"promoted": "good", "ready": "good", "safe": "good", "rolled_back": "bad", "worse": "bad", "alarm": "warn"}
@@ -57,7 +65,7 @@ def draw() -> None:
         return welcome.first_rollout(QUESTION)
     rollout = status.rollout
     sentence = [headline(status), tag("div.cause", with_code(status.reason))]
-    show(page_header(QUESTION, sentence, TONES.get(rollout.state, "")), warning)
+    show(page_header(QUESTION, sentence, TONES.get(rollout.state, "")), _announcements(options, rollout.id), warning)
     chooser, buttons = st.columns([3, 2], vertical_alignment="bottom")
     if view.get("rollout") != rollout.id:
         st.query_params["rollout"] = rollout.id  # keep showing this rollout after it ends
@@ -67,7 +75,7 @@ def draw() -> None:
         with buttons.container(horizontal=True, horizontal_alignment="right"):
             for button in (_stop,) if rollout.mode == "watch" else (_promote, _roll_back):
                 button(status)
-    show(_tiles(status))
+    show(rollout_tiles(status))
     _draw_guards(status, use(Rollouts).history(rollout.id))
     if rollout.mode == "shadow":
         _draw_shadow_pairs(status)
@@ -92,6 +100,22 @@ def _read_rollouts() -> tuple[dict[str, str], RolloutStatus | None, Html | None]
     default = min(every, key=lambda status: status.rollout.state != "running", default=None)
     status = use(Rollouts).status(view.get("rollout")) if view.get("rollout") else default
     return options, status, _stale_warning(status) if status else None
+
+
+def _announcements(options: dict[str, str], shown: str) -> Content:
+    """Announce each rollout that has started since the page was opened, until the visitor has looked at it."""
+    seen = view.page_memory().setdefault("seen", set(options))
+    seen.add(shown)
+    return [
+        tag(
+            "p.warning",
+            f"A new rollout: {caption}. ",
+            link("Show it →", view.here(rollout=new, offset=None)),
+            role="status",
+        )
+        for new, caption in options.items()
+        if new not in seen
+    ]
 
 
 def _stale_warning(status: RolloutStatus) -> Html | None:
@@ -154,40 +178,6 @@ def _check_running(rollout_id: str) -> None:
         raise ConflictError(f"Your decision came too late, and changed nothing. {status.reason}")
 
 
-def _tiles(status: RolloutStatus) -> Html:
-    rollout, latest, plan = status.rollout, status.latest, status.plan
-    is_shadow, is_watch, is_running = rollout.mode == "shadow", rollout.mode == "watch", rollout.state == "running"
-
-    def tasks(page: str, ref: str, purpose: str) -> str:
-        release = ref.removeprefix(f"{rollout.name}@")
-        where = [
-            condition("release", release) if is_watch else condition("version", ref),
-            condition("purpose", purpose),
-        ]
-        where += [condition("env", rollout.env)] if rollout.env else []
-        period = view.between(rollout.started_ns, rollout.changed_ns) | ({"until": None} if is_running else {})
-        return view.to_unfiltered(page, where=where, **period)
-
-    candidate = rollout.candidate_ref, "shadow" if is_shadow else PRODUCTION
-    others = latest.tasks if is_shadow else latest.tasks - latest.candidate_tasks
-    planned = "of tasks" if is_shadow else f"of users, in a ramp of {', '.join(map(percent, plan.shares))}"
-    share = percent(rollout.sample if is_shadow else rollout.share)
-    if is_watch:
-        share, planned = percent(rollout.share or None), "as stated with --share" if rollout.share else "not stated"
-    spent = dollars(latest.spent_usd), f"of {dollars(plan.max_usd)} at most", tasks("cost", *candidate)
-    arms = {
-        "the baseline": (others, rollout.baseline_ref, PRODUCTION),
-        "the candidate": (latest.candidate_tasks, *candidate),
-    }
-    return tag(
-        "div.tiles",
-        (tile(version(ref), plural(n, "task"), arm, tasks("traces", ref, why)) for arm, (n, ref, why) in arms.items()),
-        tile("Units tested", count(latest.units), "users, or else conversations or tasks"),
-        tile("Shadowed" if is_shadow else "The candidate's share", share, planned),
-        tile("The candidate spent", *spent) if plan.max_usd else None,
-    )
-
-
 def _decisions(status: RolloutStatus) -> Html:
     rows: list[list[Content]] = [
         [
@@ -219,7 +209,7 @@ def _draw_guards(status: RolloutStatus, history: list[RolloutCheck]) -> None:
         with column:
             scale = GuardScale.of(guard, status.plan)
             show(_guard_title(guard, scale))
-            if guard.difference is not None:
+            if guard.difference is not None and not lacks_cost_data(guard):
                 plot(_guard_figure(guard, scale, history, _time_axis(status)), f"guard-{number}", HEIGHT)
     return None
 
@@ -227,11 +217,12 @@ def _draw_guards(status: RolloutStatus, history: list[RolloutCheck]) -> None:
 def _draw_ramp(status: RolloutStatus) -> None:
     rollout, shares = status.rollout, status.plan.shares
     show(heading("The ramp", f"The share of users who get the candidate. The plan: {', '.join(map(percent, shares))}."))
-    steps = [*((decision.time_ns, decision.share) for decision in status.decisions), (_end_ns(status), rollout.share)]
+    time_axis = _time_axis(status)
+    steps = [*((decision.time_ns, decision.share) for decision in status.decisions), (time_axis.end_ns, rollout.share)]
     line = {
         "type": "scatter",
         "mode": "lines",
-        "x": [view.local_datetime(moment) for moment, _ in steps],
+        "x": [time_axis.position(moment) for moment, _ in steps],
         "y": [share for _, share in steps],
         "line": {"shape": "hv", "color": colour_of(rollout.candidate_ref)},
         "fill": "tozeroy",
@@ -240,23 +231,18 @@ def _draw_ramp(status: RolloutStatus) -> None:
     }
     top = max(shares[-1], rollout.share)
     axis = {"tickformat": ".3~%", "tickvals": [*shares, 1], "range": [0, 1.1 * top]}
-    plot({"data": [line], "layout": {"yaxis": axis, "xaxis": _time_axis(status)}}, "ramp", HEIGHT)
+    plot({"data": [line], "layout": {"yaxis": axis, "xaxis": time_axis.layout()}}, "ramp", HEIGHT)
 
 
-def _end_ns(status: RolloutStatus) -> int:
-    """Return the end of the time axis, a little after the last event so that the event is not at the edge."""
+def _time_axis(status: RolloutStatus) -> TimeAxis:
     rollout = status.rollout
-    last = time.time_ns() if rollout.state == "running" else rollout.changed_ns
-    return last + (last - rollout.started_ns) // 20
-
-
-def _time_axis(status: RolloutStatus) -> dict[str, Any]:
-    ends = status.rollout.started_ns, _end_ns(status)
-    return {"type": "date", "nticks": 5, "tickangle": 0, "range": [*map(view.local_datetime, ends)]}
+    return TimeAxis(rollout.started_ns, time.time_ns() if rollout.state == "running" else rollout.changed_ns)
 
 
 def _guard_title(guard: GuardEvidence, scale: GuardScale) -> Html:
-    levels = f"Baseline {scale.level(guard.baseline)}, candidate {scale.level(guard.candidate)}"
+    levels = f"Candidate {scale.level(guard.candidate)}"
+    if guard.baseline is not None:  # the guard on missing traffic has none
+        levels = f"Baseline {scale.level(guard.baseline)}, candidate {scale.level(guard.candidate)}"
     interval = "" if guard.low is None else f". Change: {scale.interval_text(guard)}"
     hint = (
         f"Evidence of harm is at {evidence_progress(guard.harm, guard.harm_needed)} of the amount that decides. "
@@ -265,17 +251,22 @@ def _guard_title(guard: GuardEvidence, scale: GuardScale) -> Html:
     )
     name = tag("b", scale.label, title=COST_NOTE if scale.kind == "cost" else None)
     direction = tag("span.muted", f"{'higher' if scale.higher_is_better else 'lower'} is better")
+    verdict = badge(guard.verdict, _VERDICT_TONES.get(guard.verdict, ""), hint)
+    if lacks_cost_data(guard):
+        verdict = badge(NO_COST_DATA)
+    remark = guard_remark(guard)
     return tag(
         "div",
-        tag("div.byline", name, badge(guard.verdict, _VERDICT_TONES.get(guard.verdict, ""), hint), direction),
-        tag("div.muted", guard.note or ("Not measured yet" if guard.difference is None else levels + interval)),
+        tag("div.byline", name, verdict, None if remark else direction),
+        tag("div.muted", remark or levels + interval),
     )
 
 
 def _guard_figure(
-    guard: GuardEvidence, scale: GuardScale, history: list[RolloutCheck], time_axis: dict[str, Any]
+    guard: GuardEvidence, scale: GuardScale, history: list[RolloutCheck], time_axis: TimeAxis
 ) -> dict[str, Any]:
-    seen = [(view.local_datetime(c.time_ns), g) for c in history for g in c.guards if g.name == guard.name]
+    checks = [(check.time_ns, each) for check in history for each in check.guards if each.name == guard.name]
+    seen = [(time_axis.position(time_ns), each) for time_ns, each in checks]
     colour = _COLOURS.get(guard.verdict, SKY)
 
     def line(name: str, part: str, **style: Any) -> dict[str, Any]:
@@ -288,8 +279,14 @@ def _guard_figure(
     marks = [
         line("at most", upper, line=edge),
         line("at least", lower, line=edge, fill="tonexty", fillcolor=translucent(colour)),
-        line("estimate", "difference", mode="lines+markers", line={"color": colour}, marker={"size": 6}),
+        line(
+            "estimate", "difference", mode="lines+markers", line={"color": colour}, marker={"size": 6}, cliponaxis=False
+        ),
     ]
+    x_axis = time_axis.layout()
+    if time_axis.has_clock_change:  # plotly would show a position as if it were the time
+        marks[-1]["hovertext"] = [view.format_time(time_ns) for time_ns, _ in checks]
+        x_axis["hoverformat"] = " "
     if guard.low is not None and guard.high is not None:  # so that a single check still shows its interval
         latest = {"x": [seen[-1][0]] * 2, "y": [*map(scale.change, (guard.low, guard.high))], "hoverinfo": "skip"}
         marks.append({"type": "scatter", "mode": "lines", "line": {"color": colour, "width": 3}} | latest)
@@ -306,7 +303,7 @@ def _guard_figure(
     axis = {"range": [max(min(ends) - padding, -limit), min(max(ends) + padding, limit)], "nticks": 5}
     axis["hoverformat"] = "+.1f" if scale.kind == "rate" else "+.2f"
     layout = {"showlegend": False, "hovermode": "x unified", "shapes": shapes, "yaxis": axis}
-    return {"data": marks, "layout": layout | {"xaxis": time_axis}}
+    return {"data": marks, "layout": layout | {"xaxis": x_axis}}
 
 
 def _draw_shadow_pairs(status: RolloutStatus) -> None:
@@ -333,7 +330,7 @@ def _differences_first(pair: ShadowPair) -> tuple[bool, bool]:
 
 def _pair_row(pair: ShadowPair, asked: str | None) -> list[Content]:
     shadow = pair.candidate and pair.candidate.trace_id
-    task = link(shorten(asked or pair.trace_id[:12], 90), view.to("trace", id=pair.trace_id))
+    task = link(shorten(asked or pair.trace_id, 90), view.to("trace", id=pair.trace_id))
     return [
         [task, badge("left out", "warn", WHY_LEFT_OUT[pair.left_out]) if pair.left_out else None],
         _pair_side(pair.baseline),

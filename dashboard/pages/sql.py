@@ -4,6 +4,7 @@ The SQL in `EXAMPLES` is there only to give the visitor something to start from.
 """
 
 import time
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -13,9 +14,10 @@ from ...core.backend import use
 from ...core.display import duration, plural, shorten
 from ...core.errors import CheckreinError
 from ...core.spreadsheet import to_csv
-from ...tracing.export.tables import flat_cell, plain_rows
+from ...tracing.export.tables import flat_cell, is_id_column, plain_rows
 from ...tracing.store import Store
 from .. import view
+from ..downloads import download_button
 from ..elements import error_box, link, page_header, pager, table
 from ..markup import Content, show, tag
 
@@ -84,7 +86,8 @@ def _results(query: str) -> str:
     def as_csv() -> str:
         return to_csv(headers, ([*map(flat_cell, row)] for row in plain_rows(kept)[1]))
 
-    st.download_button("Download CSV", as_csv, "query.csv", "text/csv", on_click="ignore")
+    name = f"query_{datetime.now(UTC):%Y-%m-%dT%H%M}_UTC.csv"
+    download_button("Download CSV", as_csv, name, "text/csv", key="csv")
     if found.num_rows > MAX_ROWS:
         return f"These are the first {MAX_ROWS:,} rows. For all of them, run checkrein sql."
     return f"{plural(kept.num_rows, 'row')} in {took}."
@@ -95,6 +98,9 @@ def _cell(header: str, row: dict[str, Any]) -> Content:
     if value is None:
         return tag("span.muted", "NULL")
     if header == "trace_id" and isinstance(value, str):
-        return link(value[:12], view.to("trace", id=value, span=str(row.get("span_id") or "")), "data")
+        address = view.to("trace", id=value, span=str(row.get("span_id") or ""))
+        return tag("a.data.nowrap", value, href=address, draggable="false")  # so that dragging selects the text
     text = f"{value:.10g}" if isinstance(value, float) else str(flat_cell(value))
-    return tag("div.cell", shorten(text, MAX_CELL), title=shorten(text, MAX_CELL * 10))
+    return tag(
+        "div.cell", text if is_id_column(header) else shorten(text, MAX_CELL), title=shorten(text, MAX_CELL * 10)
+    )

@@ -1,5 +1,7 @@
 """The filters of the Problems and Problem pages: which tasks to search, and which score marks a task as bad."""
 
+from contextlib import nullcontext
+
 import streamlit as st
 
 from ...core.backend import use
@@ -7,6 +9,7 @@ from ...core.errors import CheckreinError
 from ...tracing.queries.records import ScoreBound
 from ...tracing.store import Store
 from .. import view
+from ..bad_values import beside_box
 from ..elements import link
 from ..markup import show, tag
 from ..problem_search import ProblemSearch, failing_bound, search_problems
@@ -34,8 +37,10 @@ def filter_and_search() -> tuple[ChosenTasks, ProblemSearch]:
         preset = bad_text(default) if default else NO_SCORE
         given = view.select("Which tasks are bad?", "bad", options, default=preset, typed=True)
     max_tasks = None if view.get("tasks") == "all" else SEARCHED_TASKS
-    with remark:
-        found = search_problems(chosen.filter, max_tasks, _parse(given), needs_score=given != preset)
+    with box, beside_box():
+        bad = _parse(given)
+    with box, beside_box() if given != preset else nullcontext(), remark:
+        found = search_problems(chosen.filter, max_tasks, bad, needs_score=given != preset)
         everything = link("Search all of them", view.here(tasks="all")) if found.start_ns else None
         show(tag("p.muted", coverage(found), " ", everything))
     return chosen, found

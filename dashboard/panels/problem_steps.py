@@ -21,8 +21,8 @@ from ...versions.registry import PRODUCTION, PromptRegistry
 from .. import view
 from ..actions import ActionResult, Fields, Form
 from ..elements import heading, link, with_code
-from ..filters import ALL_TIME
 from ..markup import Html, show, tag
+from ..period import ALL_TIME
 from .dataset_files import DATASETS, add_cases
 
 RESULTS_SHOWN = 3
@@ -79,7 +79,7 @@ def _result_card(result: DecidingStep) -> Html:
         ),
     ]
     evidence = [tag("div", line) for line in (*findings(result), *caveats(result))]
-    byline = tag("div.byline", tag("b", conclusion(result)), tag("span.muted.data", result.trace_id[:12]))
+    byline = tag("div.byline", tag("b", conclusion(result)), tag("span.muted.data", result.trace_id))
     return tag("div.card", byline, evidence, tag("div.chips.spaced", links))
 
 

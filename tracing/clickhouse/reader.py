@@ -104,10 +104,13 @@ class ClickHouseConnection:
 
         If the query reads spans, it will run in ClickHouse, in read-only mode. Otherwise it runs in the local DuckDB.
         """
-        relation = self._local.sql(query)
         (statement,) = parse(query)
         words = set(re.findall(r"\w+", query.lower()))  # a query must never read the empty local views
-        if isinstance(statement, exp.Describe) or not any(map(self._holds_spans, words)):
+        reads_spans = any(map(self._holds_spans, words))
+        if reads_spans and statement.find(exp.Pivot):  # its columns would come from those empty views
+            raise CheckreinError("A store in ClickHouse cannot PIVOT spans. Use GROUP BY with FILTER.")
+        relation = self._local.sql(query)
+        if isinstance(statement, exp.Describe) or not reads_spans:
             return relation
         if not isinstance(statement, exp.Query):
             raise CheckreinError("A store in ClickHouse runs only SELECT and DESCRIBE over spans.")

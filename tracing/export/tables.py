@@ -38,6 +38,11 @@ def exact_json(value: Any) -> bytes:
     return orjson.dumps(value, default=lambda number: orjson.Fragment(f"{number:f}"))
 
 
+def is_id_column(name: str) -> bool:
+    """Return whether a column of a query's result holds ids, which are of use only if they are shown whole."""
+    return name.endswith("_id") or name in ("id", "conversation", "user", "case", "run", "release")
+
+
 def flat_cell(value: Any) -> Any:
     """Return a value from `plain_rows` as one table cell. A list or an object becomes JSON."""
     return exact_json(value).decode() if isinstance(value, list | dict) else value

@@ -14,6 +14,9 @@ from ..storage.columns import score_arrow
 from ..storage.engine import MAX_SQL_SECONDS
 from ..storage.snapshot import Snapshot
 from .filters import is_task
+from .sql_text import with_listed_pivot_values, without_ending
+
+MAX_PIVOT_COLUMNS = 1000
 
 _LABELS = """agent, version, "user", conversation, env, release, purpose, run, "case", trial,
     metadata::JSON AS metadata"""
@@ -64,14 +67,13 @@ def run_sql(snapshot: Snapshot, query: str, max_rows: int, first_rows: int | Non
     """
     create_views(snapshot, with_scores="scores" in query.lower())
     segments = (*snapshot.manifest.finalized, *snapshot.manifest.raw)
+    snapshot.db.execute(f"SET pivot_limit = {MAX_PIVOT_COLUMNS}")
     engine.confine(snapshot.db, segments)
     deadline = threading.Timer(MAX_SQL_SECONDS, snapshot.db.interrupt)
     deadline.start()
     try:
-        statements = snapshot.db.extract_statements(query)
-        if [statement.type for statement in statements] != [duckdb.StatementType.SELECT] or _writes(snapshot, query):
-            raise CheckreinError("Give one query that only reads, such as SELECT, DESCRIBE or SUMMARIZE.")
-        table = snapshot.db.sql(query).limit(min(first_rows or max_rows + 1, max_rows + 1)).to_arrow_table()
+        limit = min(first_rows or max_rows + 1, max_rows + 1)
+        table = snapshot.db.sql(_checked(snapshot, query, limit)).limit(limit).to_arrow_table()
     except duckdb.IOException:
         raise
     except duckdb.InterruptException as error:
@@ -89,6 +91,23 @@ def run_sql(snapshot: Snapshot, query: str, max_rows: int, first_rows: int | Non
     if table.num_rows > max_rows:
         raise CheckreinError(f"The query gives more than {max_rows:,} rows. Add a LIMIT, or use `checkrein export`.")
     return table
+
+
+def _checked(snapshot: Snapshot, query: str, limit: int) -> str:
+    """Return the SQL to run for a user's query. Raise CheckreinError unless it is one query that only reads.
+
+    DuckDB runs a PIVOT at once, before a limit can be applied to the result. So its SQL gets `limit` in the text.
+    """
+    is_expanded = _statement_types(snapshot, query) == [duckdb.StatementType.MULTI]
+    query = without_ending(query)
+    single = with_listed_pivot_values(query) if is_expanded else query
+    if _statement_types(snapshot, single) != [duckdb.StatementType.SELECT] or _writes(snapshot, single):
+        raise CheckreinError("Give one query that only reads, such as SELECT, PIVOT, DESCRIBE or SUMMARIZE.")
+    return f"FROM ({query}) LIMIT {limit:d}" if is_expanded else query
+
+
+def _statement_types(snapshot: Snapshot, query: str) -> list[duckdb.StatementType]:
+    return [statement.type for statement in snapshot.db.extract_statements(query)]
 
 
 def _writes(snapshot: Snapshot, query: str) -> bool:

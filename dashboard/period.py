@@ -1,0 +1,114 @@
+"""The three boxes that choose a page's period: a list of recent periods, From and To."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from ..core.errors import CheckreinError
+from ..core.times import parse_time_zone
+from ..tracing.queries.records import Filter
+from . import view
+from .bad_values import beside_box
+from .elements import link
+from .link_times import as_instant, link_time, parse_limit, to_datetime
+from .markup import Content
+
+ALL_TIME = "all"
+PERIODS = {
+    ALL_TIME: "All time",
+    "1h": "Last hour",
+    "24h": "Last 24 hours",
+    "7d": "Last 7 days",
+    "14d": "Last 14 days",
+    "30d": "Last 30 days",
+}
+_CUSTOM = "custom"
+_MINUTE_NS = 60 * 10**9
+
+
+class PeriodBoxes:
+    """Draws the boxes in three `columns`. `default` is the period, one of `PERIODS`, for a URL that names none."""
+
+    def __init__(self, label: str, columns: Sequence[DeltaGenerator], default: str) -> None:
+        self._chooser, self._start, self._end = columns
+        self._since, self._until = since_in_view(default), view.get("until")
+        self._is_listed = self._since in PERIODS and not self._until
+        options = PERIODS if self._is_listed else PERIODS | {_CUSTOM: "Custom"}
+        st.session_state["period"] = self._since if self._is_listed else _CUSTOM
+        st.session_state["since"] = "" if self._is_listed or self._since == ALL_TIME else _box_text(self._since)
+        st.session_state["until"] = _box_text(self._until)
+        start = _box_text(self._listed_start()) if self._is_listed and self._since != ALL_TIME else "YYYY-MM-DD HH:MM"
+        self._chooser.selectbox(
+            label, list(options), format_func=lambda name: options.get(name, name), key="period", on_change=_choose
+        )
+        self._start.text_input("From", key="since", placeholder=start, on_change=_type_start)
+        self._end.text_input("To", key="until", placeholder="Now", on_change=self._type_end)
+
+    def read(self) -> Filter:
+        """Return the period as a filter. If a value is bad, show the error beside its box, and end the page."""
+        zone = view.zone()
+        with self._chooser, beside_box():
+            parse_time_zone(view.get("tz") or zone.key)
+        with self._start, beside_box():
+            since_ns = None if self._since == ALL_TIME else parse_limit("since", self._since, zone)
+        with self._end, beside_box():
+            until_ns = parse_limit("until", self._until, zone) if self._until else None
+            if since_ns is not None and until_ns is not None and until_ns < since_ns:
+                raise CheckreinError("To is earlier than From.")
+        return Filter(since_ns, until_ns, time_zone=zone.key)
+
+    def _listed_start(self) -> str:
+        """Return the minute at which a period such as "24h" begins, as a value for `since`."""
+        return link_time(parse_limit("since", self._since, view.zone()) // _MINUTE_NS * _MINUTE_NS)
+
+    def _type_end(self) -> None:
+        """Put the typed end in the URL. A period such as "24h" keeps its start, unless the end comes before that."""
+        since, until, zone = self._since, _typed("until"), view.zone()
+        if self._is_listed and since != ALL_TIME:
+            start = self._listed_start()
+            with suppress(CheckreinError):  # `read` reports a bad end
+                since = start if parse_limit("since", start, zone) < parse_limit("until", until, zone) else ALL_TIME
+        view.go(view.here(since=since, until=until, offset=None))
+
+
+def since_in_view(default: str) -> str:
+    """Return the URL's `since`. If there is none, return `default`, or `ALL_TIME` if the URL has an end."""
+    return view.get("since") or (ALL_TIME if view.get("until") else default)
+
+
+def zone_note() -> Content:
+    """Say in which time zone the page is. If the URL sets that zone, add a link back to the browser's zone."""
+    own = view.browser_zone().key
+    back = [" · ", link(f"Use {own}", view.here(tz=None))] if view.get("tz") not in ("", own) else None
+    return [f"Times in {view.zone().key}", back]
+
+
+def _choose() -> None:
+    if st.session_state["period"] != _CUSTOM:
+        view.go(view.here(since=st.session_state["period"], until=None, offset=None))
+
+
+def _type_start() -> None:
+    view.go(view.here(since=_typed("since") or ALL_TIME, offset=None))
+
+
+def _typed(name: str) -> str:
+    return as_instant(name, st.session_state[name], view.zone())
+
+
+def _box_text(given: str) -> str:
+    """Format the URL's `since` or `until` in the page's zone. An age, or text that is not a time, is left as it is.
+
+    The offset is shown only for a time that occurs twice, when the clocks go back.
+    """
+    try:
+        datetime.fromisoformat(given)
+        moment = to_datetime(parse_limit("since", given, view.zone()), view.zone())
+    except ValueError:
+        return given
+    if moment.replace(fold=0).utcoffset() == moment.replace(fold=1).utcoffset():
+        moment = moment.replace(tzinfo=None)
+    return moment.isoformat(" ", "auto" if moment.second or moment.microsecond else "minutes")
