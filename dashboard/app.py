@@ -34,6 +34,7 @@ from .pages import (
     traces,
 )
 from .panels import welcome
+from .period import zone_note
 
 _HERE = Path(__file__).parent
 
@@ -82,6 +83,7 @@ def draw() -> None:
     try:
         if not access.admit():
             return
+        view.pin_address()
         name = view.get("page") or "overview"
         page = PAGES.get(name)
         _navigation_bar(page.under or name if page else None)
@@ -113,4 +115,4 @@ def _navigation_bar(current: str | None) -> None:
         for name, page in PAGES.items()
         if not page.under
     ]
-    show(tag("nav", tag("span.brand", "checkrein"), tabs, tag("span.muted.zone", f"Times in {view.zone().key}")))
+    show(tag("nav", tag("span.brand", "checkrein"), tabs, tag("span.muted.zone", zone_note())))
