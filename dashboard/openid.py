@@ -106,7 +106,8 @@ def _groups(claims: Claims) -> frozenset[str] | None:
 class _ProviderSession(OAuth2Session):
     def request(self, *args: Any, **kwargs: Any) -> requests.Response:
         # Unless `verify` comes with the request, REQUESTS_CA_BUNDLE would override `ca_file`.
-        return super().request(*args, **kwargs | {"verify": self.verify, "timeout": TIMEOUT_SECONDS})
+        kwargs.update(verify=self.verify, timeout=TIMEOUT_SECONDS)
+        return super().request(*args, **kwargs)
 
 
 class _OpenIdClient(OAuth2Mixin[requests.Response], OpenIDMixin, BaseApp[requests.Response]):
