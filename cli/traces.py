@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from . import filters
-from .output import JsonFlag, note, print_json, show, show_table
+from .output import JsonFlag, note, print_json, show, show_table, show_wide_table
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -125,7 +125,7 @@ def sql(
     from ..core.backend import use
     from ..core.display import shorten
     from ..core.spreadsheet import to_csv
-    from ..tracing.export.tables import exact_json, flat_cell, plain_rows
+    from ..tracing.export.tables import exact_json, flat_cell, is_id_column, plain_rows
     from ..tracing.store import Store
 
     table = use(Store).sql(query)
@@ -136,8 +136,13 @@ def sql(
         sys.stdout.buffer.write(to_csv(headers, ([flat_cell(value) for value in row] for row in rows)).encode())
     else:
         numbers = [h for n, h in enumerate(headers) if any(isinstance(row[n], int | float | Decimal) for row in rows)]
-        texts = (["NULL" if v is None else shorten(str(flat_cell(v)), MAX_CELL_LENGTH) for v in row] for row in rows)
-        show_table(headers, texts, numbers)
+        ids = [header for header in headers if is_id_column(header)]
+
+        def text(header: str, value: Any) -> str:
+            whole = "NULL" if value is None else str(flat_cell(value))
+            return whole if header in ids else shorten(whole, MAX_CELL_LENGTH)
+
+        show_wide_table(headers, [[*map(text, headers, row)] for row in rows], numbers, ids)
         if len(rows) < table.num_rows:
             note(f"Showing the first {len(rows):,} of {table.num_rows:,} rows. Use --csv or --json for all.")
 

@@ -4,7 +4,7 @@ import itertools
 import time
 from collections import defaultdict
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import pyarrow as pa
@@ -67,7 +67,7 @@ def health(snapshot: Snapshot, wanted: Filter) -> Health:
     """
     if wanted.since_ns is None:
         found = time_range(snapshot, wanted)
-        until = (found[1] // _MINUTE_NS + 1) * _MINUTE_NS if found else 0
+        until = (wanted.until_ns or (found[1] // _MINUTE_NS + 1) * _MINUTE_NS) if found else 0
         since, shift = min(found[0], until - MIN_SLOTS * _MINUTE_NS) if found else 0, 0
     else:
         since, until = max(wanted.since_ns, 0), time.time_ns() if wanted.until_ns is None else wanted.until_ns
@@ -183,6 +183,8 @@ def _edges(since: int, until: int, time_zone: str) -> list[int]:
     minutes = next((size for size in _SLOT_MINUTES if size >= least), (least // week + 1) * week)
     start = datetime.fromtimestamp(since // 10**9, parse_time_zone(time_zone))
     midnight = start.replace(hour=0, minute=0, second=0, fold=0)
+    if minutes <= 60:  # counted in elapsed time, so that an hour that the clocks repeat has its own intervals
+        midnight = midnight.astimezone(UTC)
     rounds = (int((midnight + timedelta(minutes=minutes * n)).timestamp()) * 10**9 for n in itertools.count())
     inner = {edge for edge in itertools.takewhile(lambda edge: edge < until, rounds) if edge > since}
     return [since, *sorted(inner), until]
