@@ -10,9 +10,11 @@ import pytest
 from checkrein import tracing
 from checkrein.core.backend import use
 from checkrein.core.keys import Keys
+from checkrein.core.workspace import project_workspace
 from checkrein.dashboard import KEYS_VARIABLE, run_dashboard
 from checkrein.evals import evaluate
 from checkrein.evals.datasets import load_dataset
+from checkrein.server import Projects
 from support.browser import browser
 from support.pages import View
 
@@ -128,6 +130,24 @@ def test_a_visitor_reaches_no_file_outside_the_folder(project):
     for name in ("../secret.csv", str(project / "secret.csv"), "linked.csv", "up/secret.csv", "\0"):
         for page in (View(page="datasets", dataset=name), View(page="case", dataset=name, id="a")):
             assert "has no dataset named" in page.text and "Classified" not in page.html and not page.app.button
+
+
+def test_a_projects_visitor_sees_and_changes_only_its_own_datasets(monkeypatch):
+    def visit(**query):
+        return View(**query).fill("API key", secret).press("Sign in")
+
+    write("sums.csv", ROWS)
+    write("private.csv", ROWS)
+    use(Projects).create("acme")
+    acme = project_workspace("acme")
+    own, secret = acme.project / "datasets/sums.csv", Keys(acme).create("ann", ["admin"])[1]
+    own.parent.mkdir()
+    own.write_text("id,input\none,Acme asks\n")
+    monkeypatch.setenv(KEYS_VARIABLE, "yes")
+    assert visit(page="datasets").app.selectbox[0].options == ["sums.csv"]
+    assert "has no dataset named" in visit(page="case", dataset="private.csv", id="one").text
+    visit(page="case", dataset="sums.csv", id="one").press("Yes, remove it")
+    assert (own.read_text(), SUMS.read_bytes()) == ("id,input\n", ROWS)
 
 
 def test_only_an_admin_changes_a_case(monkeypatch):
