@@ -105,7 +105,7 @@ def _choices(review: LabelSample, item: LabelItem) -> None:
         return ActionResult([f"Saved: {choice}. ", link("Change it", address)], onward)
 
     is_pair, address = review.kind == "pairs", view.here(sample=review.name, item=item.id)
-    form = Form(f"label-{review.created_ns}-{item.id}-{item.label}")
+    form = Form(f"label-{review.created_ns}-{item.id}-{item.label}", needs="approve")
     show(heading("Which is better?" if is_pair else "Your grade", review.score))
     with st.container(horizontal=not is_pair):
         for choice in item.choices:

@@ -199,7 +199,7 @@ def _draw_decision_form(card: _Card, question: Question) -> None:
         control.reject(trace_id, fields["reason"].strip() or None, call=question.id)
         return ActionResult(f"Rejected {question.tool}. The model is told once the task resumes.")
 
-    form = Form(f"decide-{trace_id}-{question.id}-{is_closed and digest(repr(call))[:8]}")
+    form = Form(f"decide-{trace_id}-{question.id}-{is_closed and digest(repr(call))[:8]}", needs="approve")
     with st.form(form.key, border=False, enter_to_submit=False):
         show(
             _decision_text(card, question, call) if is_closed else _question_text(question),
