@@ -11,7 +11,7 @@ from ..core.display import dollars, plural
 from ..core.terminal import table
 from ..core.times import format_timestamp, parse_time_zone
 from ..versions.arms import Rollout
-from .display import COST_NOTE, GuardScale, evidence_progress, percent
+from .display import COST_NOTE, NO_COST_DATA, GuardScale, evidence_progress, guard_remark, lacks_cost_data, percent
 from .records import GuardEvidence, RolloutStatus
 
 STALE_SECONDS = 120  # warn the user if tasks are waiting and no check has run for this long
@@ -93,10 +93,15 @@ def _guard_table(status: RolloutStatus) -> list[RenderableType]:
     ]
     if any(scale.kind == "cost" for scale in scales):
         notes.append(COST_NOTE)
+    for guard, scale in zip(guards, scales, strict=True):
+        if lacks_cost_data(guard) or (guard.note and guard.note not in status.reason):
+            notes.append(f"{scale.label}: {guard_remark(guard)}")
     return [table(["guard", *numbers, "verdict"], map(_guard_row, guards, scales), numbers), *notes]
 
 
 def _guard_row(guard: GuardEvidence, scale: GuardScale) -> list[str]:
+    if lacks_cost_data(guard):
+        return [scale.label, "-", "-", "-", "-", NO_COST_DATA]
     return [
         scale.label,
         scale.level(guard.baseline),
