@@ -19,6 +19,7 @@ from ..panels.dataset_files import open_dataset, read_only_note
 
 QUESTION = "How has this case done?"
 RUNS_SHOWN = 10
+ONE_LINE = 60  # characters
 
 
 def draw() -> None:
@@ -86,7 +87,11 @@ def _draw_form(file: DatasetFile, case: Case) -> None:
             label = name.capitalize() if name.lower() in FIELDS else f"Field {number}"  # a label is read as Markdown
             with st.container(gap=None):
                 show(tag("div.muted", name))
-                st.text_area(label, text, "content", key=form.field(boxes[name]), label_visibility="collapsed")
+                key = form.field(boxes[name])
+                if name.lower() in ("input", "expected") or len(text) > ONE_LINE or not text.isprintable():
+                    st.text_area(label, text, "content", key=key, label_visibility="collapsed")
+                else:
+                    st.text_input(label, text, key=key, label_visibility="collapsed")
         st.form_submit_button("Save", type="primary", **form.button("save", save))
     if file.table and file.table.header and not file.table.has("expected") and not case.turns:
         show(tag("div.muted", "To give an expected value, first add a column named expected to the file."))

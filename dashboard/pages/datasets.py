@@ -53,7 +53,10 @@ def _draw_cases(file: DatasetFile, cases: list[Case]) -> None:
     start, name = view.offset(), file.path.name
     shown = cases[start : start + PAGE_SIZE]
     runs = use(RunLog).case_results(name, {case.id: case.hash for case in shown}, RUNS_SHOWN)
-    titles = [link(shorten(run.info.name, 20), view.to("run", name=run.info.name)) for run in runs]
+    titles = [
+        link(tag("span", shorten(each, 28), title=each), view.to("run", name=each))
+        for each in (run.info.name for run in runs)
+    ]
     if runs:
         remark = "Each column is the primary score in one of the latest runs of these cases, the newest first."
     else:
@@ -68,7 +71,7 @@ def _draw_cases(file: DatasetFile, cases: list[Case]) -> None:
 def _row(dataset: str, case: Case, runs: list[RunExcerpt]) -> list[Content]:
     address = view.to("case", dataset=dataset, id=case.id, find=view.get("find"), offset=view.get("offset"))
     given = case.goal or " → ".join(map(to_text, [turn.input for turn in case.turns] or [case.input]))
-    checks = [] if case.expected is None else [to_text(case.expected)]
+    checks = [] if case.expected is None else [f"Expected: {to_text(case.expected)}"]
     checks += [plural(len(case.assertions), "assertion")] * bool(case.assertions)
     expected = shorten(" · ".join(checks), 300) or tag("i", "No expected value")
     return [

@@ -18,7 +18,9 @@ def draw() -> None:
         sentence = "These are earlier decisions." if calls else "There are no earlier decisions."
     else:
         sentence = (
-            f"The latest was on {view.format_time(calls[0].time_ns)}." if calls else "Nobody has decided one yet."
+            f"The latest decision was made on {view.format_time(calls[0].time_ns)}."
+            if calls
+            else "No call has been decided yet."
         )
     later = link("← Later", view.here(offset=max(start - PAGE_SIZE, 0)) if start else None, "chip.top")
     earlier = link("Earlier →", view.here(offset=start + PAGE_SIZE) if len(calls) > PAGE_SIZE else None, "chip.top")

@@ -89,7 +89,7 @@ def _rollout(status: RolloutStatus) -> Content:
     """Return a rollout's state. For one that was rolled back, also say when and why."""
     rollout = status.rollout
     state = _rollout_link(badge(short_state(rollout), _TONES.get(rollout.state, "")), status)
-    cause = f"{view.format_time(rollout.changed_ns)[:-3]}: {shorten(status.reason, 140)}"
+    cause = f"{view.format_time(rollout.changed_ns)[:-3]}: {shorten(status.reason, 80)}"
     return [state, tag("div.muted", cause) if rollout.state == "rolled_back" else None]
 
 

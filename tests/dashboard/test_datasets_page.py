@@ -164,7 +164,7 @@ def test_a_cases_text_stays_text(markup):
     run(markup, lambda question: question, "datasets/cases.jsonl")
     for page in (View(page="datasets"), View(page="case", dataset="cases.jsonl", id=markup)):
         assert escape(markup) in page.html and "<img" not in page.html and not page.app.markdown
-    assert [box.label for box in page.app.text_area] == ["Id", "Input", "Expected", "Field 4"]
+    assert [box.label for box in page.app.text_area] == ["Id", "Input", "Expected", "Field 4"]  # labels are Markdown
 
 
 def test_adding_a_case_again_with_its_answer_saves_the_expected_value():
