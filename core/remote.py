@@ -17,6 +17,7 @@ from .forks import delay_forks
 from .http_client import HttpClient
 from .jsontext import to_exact_json
 from .service import S, Service
+from .tls import CA_VARIABLE
 from .wire import ARROW, ERROR_HEADER, JSON, LOGIN_HEADER, PROJECT_HEADER, Operation, operations, rebuild_error
 from .workspace import KEY_VARIABLE, URL_VARIABLE, Workspace, current_workspace
 
@@ -114,10 +115,8 @@ class RemoteBackend:
             with delay_forks(False):
                 return self._client.post(operation.path, body, connect_seconds=connect_seconds, read_seconds=seconds)
         except urllib3.exceptions.HTTPError as error:
-            raise UnavailableError(
-                f"The server at {self._client.url} cannot be reached: {error.__cause__ or error}. "
-                f"Check that `checkrein serve` runs there, or unset {URL_VARIABLE} to use a local workspace."
-            ) from error
+            cause = f"{error.__cause__ or error}. {_advice(error, self._client.url)}"
+            raise UnavailableError(f"The server at {self._client.url} cannot be reached: {cause}") from error
         finally:
             self.admin_calls += operation.scopes == {"admin"}
 
@@ -134,6 +133,18 @@ class RemoteBackend:
             f"{url} answered {response.status} {response.reason}, and the response is not from checkrein. "
             f"Set {URL_VARIABLE} to the HTTP address of a running `checkrein serve`, such as http://localhost:4318."
         )
+
+
+def _advice(error: urllib3.exceptions.HTTPError, url: str) -> str:
+    """Return what to try after a request to the server at `url` got no response."""
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return f"Use a host name that its certificate lists. For a private authority, set {CA_VARIABLE}."
+    if "WRONG_VERSION_NUMBER" in str(error):
+        return f"If the server has no certificate, start {URL_VARIABLE} with http://."
+    advice = f"Check that `checkrein serve` runs there, or unset {URL_VARIABLE} to use a local workspace."
+    if isinstance(error, urllib3.exceptions.ProtocolError) and url.startswith("http:"):
+        return f"{advice} If the server has a certificate, use https://."
+    return advice
 
 
 def _parse_url(url: str) -> urllib3.util.Url:
