@@ -21,6 +21,7 @@ def main(folder: Path) -> int:
             "ingest",
             "recording",
             "problems",
+            "projects",
             "deciding_step",
         )
     }

@@ -115,6 +115,7 @@ class Team:
             "run": {"name": old_and_new(name)[0]},
             "rollouts": {"id": rollout},
             "problem": {"id": problem},
+            "case": {"id": "c1"},
         }
 
     def values_for(self, place):

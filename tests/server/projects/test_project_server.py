@@ -190,7 +190,7 @@ def test_an_mcp_server_answers_from_its_own_project(host):
 
     async def listing(variables):
         async with Client(StdioServerParameters(command=str(CHECKREIN), args=["mcp"], env=variables)) as client:
-            return str(await client.call_tool("list_traces", {"since": "2020-01-01"}))
+            return str(await client.call_tool("traces", {"since": "2020-01-01"}))
 
     local = {"CHECKREIN_HOME": str(host.workspace.home)}
     ways = (shop.variables("read"), local | {"CHECKREIN_PROJECT": "assisted"}, local)
