@@ -118,7 +118,7 @@ class Projects(Service):
             except CheckreinError:
                 shutil.rmtree(home, ignore_errors=True)
                 raise
-        logger.info("Created a project.", extra={"created": name, "by": actor()})
+        logger.info(f"Created the project {name}.", extra={"by": actor()})
         return _describe(project_workspace(name))
 
     @operation()
@@ -151,7 +151,7 @@ class Projects(Service):
                 deleted.rmdir()
                 raise
         workspace.release()
-        logger.info("Deleted a project.", extra={"deleted": name, "by": actor()})
+        logger.info(f"Deleted the project {name}.", extra={"by": actor()})
         try:
             _erase(deleted)
         except CheckreinError as error:
