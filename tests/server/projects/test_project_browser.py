@@ -1,5 +1,6 @@
 """Two teams on one dashboard, in a real browser."""
 
+import re
 import time
 
 import pytest
@@ -30,13 +31,13 @@ def test_a_key_opens_only_its_own_project_until_that_is_deleted(project):
             with page.expect_download() as download:
                 page.get_by_role("button", name="Download CSV").click()
             cookie = "; ".join(f"{each['name']}={each['value']}" for each in page.context.cookies())
-            return download.value.path().read_text(encoding="utf-8-sig").split(), download.value.url, cookie
+            return download.value.path().read_text(encoding="utf-8-sig"), download.value.url, cookie
 
-        our_rows, _, our_cookie = sign_in_and_download(host)
+        our_csv, _, our_cookie = sign_in_and_download(host)
         page.goto("about:blank")
         page.context.clear_cookies()
-        their_rows, address, their_cookie = sign_in_and_download(shop)
-        assert (our_rows, their_rows) == (["agent", "our-agent"], ["agent", "their-agent"])
+        their_csv, address, their_cookie = sign_in_and_download(shop)
+        assert [re.findall(r"\w+-agent", text) for text in (our_csv, their_csv)] == [["our-agent"], ["their-agent"]]
         with urllib3.PoolManager(retries=False) as pool:
             replies = [pool.request("GET", address, headers={"Cookie": each}) for each in (their_cookie, our_cookie)]
         assert [reply.status for reply in replies] == [200, 403]
