@@ -95,6 +95,7 @@ nav:
           - reference/cost-controls.md
       - Operations:
           - reference/server.md
+          - reference/projects.md
           - reference/sign-in.md
           - reference/http-api.md
           - reference/hosting.md
