@@ -46,7 +46,7 @@ def admit() -> bool:
             _show_sign_in(str(error) if session else None)
         return False
     _switch_visitor(f"{token}:{caller.project}")
-    st.session_state["linked-project"] = None if caller.project == DEFAULT_PROJECT else caller.project
+    st.session_state[view.LINKED_PROJECT] = None if caller.project == DEFAULT_PROJECT else caller.project
     _set_cookie()
     show(_signed_in_line(session, caller) if session else None)
     return True

@@ -1,5 +1,7 @@
 """The middleware in front of Streamlit: the path under which a proxy serves it, and access to plain HTTP requests."""
 
+from contextlib import suppress
+
 from starlette.concurrency import run_in_threadpool
 from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
 from starlette.requests import Request
@@ -8,7 +10,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from streamlit.web.server.starlette.starlette_websocket import is_host_allowed
 
 from ..core.errors import AccessError, CheckreinError
-from .access import as_visitor
+from .access import as_visitor, requires_sign_in
+from .downloads import projects_of
 from .sessions import cookie_name
 from .sign_in_routes import ROUTES
 
@@ -52,11 +55,28 @@ class RequireSignIn(BaseHTTPMiddleware):
             return PlainTextResponse("This dashboard answers only to localhost and its own address.", 403)
         try:
             await run_in_threadpool(_check_reader, token)
-            response = await call_next(request)
+            if path.startswith(_DOWNLOAD_FOLDER) and requires_sign_in():
+                response = await _download(request, call_next, token)
+            else:
+                response = await call_next(request)
         except CheckreinError as error:
             return PlainTextResponse(str(error), 403 if isinstance(error, AccessError) else 503)
         response.headers["Cache-Control"] = "no-store"  # or a proxy could serve its copy to anyone
         return response
+
+
+async def _download(request: Request, call_next: RequestResponseEndpoint, token: str) -> Response:
+    """Return a whole file, or raise AccessError unless it belongs to one of the visitor's projects."""
+    request.scope["headers"] = [header for header in request.scope["headers"] if header[0] not in _RECODING_HEADERS]
+    response = await call_next(request)
+    if response.status_code != 200:
+        return response
+    content = b"".join([chunk async for chunk in response.body_iterator])  # type: ignore[attr-defined]
+    for project in projects_of(content):
+        with suppress(AccessError):
+            await run_in_threadpool(_check_reader, token, project)
+            return Response(content, headers=response.headers)
+    raise AccessError("This file does not belong to your project.")
 
 
 def _check_reader(token: str, project: str = "") -> None:

@@ -4,11 +4,13 @@ from urllib.parse import urlsplit
 
 import pytest
 import urllib3
+from playwright.sync_api import expect
 
 from checkrein import tracing
 from checkrein.core.audit import AuditLog
 from checkrein.core.backend import use
-from support.browser import browser
+from support.browser import PATIENCE_MS, browser
+from support.projects import create_project
 from support.server import Server
 from support.shop import shop
 from support.sign_in import listening_socket, make_pki, nginx, openid_provider
@@ -39,6 +41,7 @@ def test_a_person_signs_in_decides_and_signs_out_through_a_proxy(project, monkey
         monkeypatch.setenv("CHECKREIN_CA_FILE", str(pki.ca))
         shop().run("Refund order 7")
         assert tracing.flush()
+        create_project(server, "other")
         provider.set_accounts(ann={"groups": ["support"]})
         provider.configure(server)
         page, failed = tab.page, []
@@ -76,9 +79,16 @@ def test_a_person_signs_in_decides_and_signs_out_through_a_proxy(project, monkey
         kept_path = download.value.url.replace(f"{origin}/", server.dashboard_url())  # as from a proxy that keeps it
         assert outsider.request("GET", kept_path, headers=copied).status == 200
 
+        provider.configure(server, "[sign_in.roles.support]\ngroups = ['support']\nproject = 'other'")
+        assert outsider.request("GET", download.value.url, headers=copied).status in (403, 404)  # 404 once redrawn
+        tab.sees("other", within=".cr .visitor .projects b")
+        provider.configure(server, "[sign_in.roles.support]\ngroups = ['support']")
+        expect(page.locator(".cr .visitor .projects")).to_have_count(0, timeout=PATIENCE_MS)
+        tab.settle()
+
         page.get_by_role("button", name="Sign out").click()
         tab.sees("Sign in")
-        assert outsider.request("GET", download.value.url, headers=copied).status == 403
+        assert outsider.request("GET", f"{url}_stcore/metrics", headers=copied).status == 403
         page.get_by_role("link", name="Sign in with your account").click()
         page.get_by_label("Account").wait_for()  # although the provider still has ann's session
 
@@ -94,5 +104,6 @@ def test_a_person_signs_in_decides_and_signs_out_through_a_proxy(project, monkey
         assert "checkrein_session" not in page.evaluate("document.cookie")
         page.get_by_role("button", name="Sign out").click()
         tab.sees("Sign in")
-        assert [address for address in failed if not address.startswith(provider.issuer)] == []
+        # A download button asks for its file when it appears, which may be just as the role changes.
+        assert [address for address in failed if not address.startswith((provider.issuer, f"{url}media/"))] == []
         assert tab.hosts == {"127.0.0.1"}
