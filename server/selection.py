@@ -66,7 +66,7 @@ class FilterArguments(PeriodArguments):
         description="Only tasks that ended so. A completed task may still have gone wrong.",
         json_schema_extra={"enum": list(STATUSES)},
     )
-    text: str | None = Field(None, description="Only tasks with this text in a message or an error, ignoring case.")
+    text: str | None = Field(None, description="Only tasks with this text in a message, tool call or error.")
     min_cost_usd: float | None = Field(None, ge=0, description="Only tasks that cost at least this much.")
 
     def to_filter(self, **more: Any) -> Filter:

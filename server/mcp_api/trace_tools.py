@@ -17,6 +17,7 @@ from ...problems.deciding_step import DecidingSteps, conclusion
 from ...problems.report import caveats, problem_cost_text, scope_sentence
 from ...tracing.queries import cost_text
 from ...tracing.queries.records import Filter, Spend, TraceQuery
+from ...tracing.queries.related_records import turns_around
 from ...tracing.store import Store, load_trace
 from ...tracing.traces.finalize import TRACE_LABELS
 from ...tracing.traces.trace import Trace, TraceSpan
@@ -31,6 +32,7 @@ PART_LENGTH = 1_400
 # The most characters of each text in a list of traces. The store also cuts these texts, at a greater length, so this
 # limit makes sure that every cut is marked.
 LISTED_WIDTH = 200
+LISTED_FORKS = 5  # the latest ones
 
 
 class ProblemsArguments(SearchArguments, PageArguments):
@@ -60,8 +62,8 @@ class TracesArguments(SelectionArguments, PageArguments):
 
 
 def traces(arguments: TracesArguments) -> ToolAnswer:
-    """List the tasks that began in a period. Each has its trace id, status, cost, scores, and the start of its input,
-    output and error.
+    """List the tasks that began in a period. Each has its trace id, status, cost, scores, and the start of the user's
+    words, the output and the error. Judges' traces are listed only if `where` has purpose=judge.
     """
     wanted, zone = arguments.selection(), arguments.zone
     page = use(Store).traces(TraceQuery(wanted, arguments.order, arguments.limit, arguments.offset))
@@ -88,6 +90,8 @@ def trace(arguments: TraceArguments) -> ToolAnswer:
     if arguments.span_id:
         return _whole_span(found, arguments)
     decided = next(iter(use(DecidingSteps).results([found.trace_id])), None)
+    related = use(Store).related(found.trace_id, turns_around(found.top.facts))
+    forks = [copy for copy in related.copies if copy.fork_step]
     summary = {
         "trace_id": found.trace_id,
         "status": found.status,
@@ -102,6 +106,8 @@ def trace(arguments: TraceArguments) -> ToolAnswer:
         "score_comments": _without_none({score.name: score.comment for score in found.all_scores}),
         "deciding_step": decided and {"conclusion": conclusion(decided)} | with_iso_times(vars(decided), zone),
         "metadata": found.metadata,
+        **_without_none({"previous_turn": related.previous_turn, "next_turn": related.next_turn}),
+        "forks": [{"trace_id": fork.trace_id, "step": fork.fork_step} for fork in forks[:LISTED_FORKS]],
     }
     spans = found.shown_spans
     items = [_span(span, zone, is_whole=False) for span in arguments.page(spans)]
@@ -178,7 +184,7 @@ def _span(span: TraceSpan, zone: ZoneInfo, is_whole: bool) -> dict[str, Any]:
     content = {name: getattr(span, name) for name in ("depth", "step", "kind", "name", "duration_ms", "error")}
     if span.call == "model":
         content |= {name: span.facts.get(name) for name in ("model", "input_tokens", "output_tokens")}
-    content |= span_content(span, all_messages=is_whole)
+    content |= span_content(span, all_messages=is_whole) | {"replaced": span.is_replaced or None}
     if is_whole:
         content |= {"events": span.span.events, "attributes": span.span.attributes}
     spent = {"cost_usd": span.cost_usd, "cost_source": span.cost_source} if span.cost_source else {}
