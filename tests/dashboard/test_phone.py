@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 WIDTH = 390
 # Only a table, a chart or a block of code may be wider than the screen, inside a box that scrolls or cuts it.
 TOO_WIDE = """() => [...document.querySelectorAll('[data-testid="stMain"] *, [data-testid="stPopoverBody"] *')]
-    .filter((each) => !each.parentElement.closest(".table, .st-key-forest, .js-plotly-plot, pre, [data-baseweb]"))
+    .filter((each) => !each.parentElement.closest(".table, .js-plotly-plot, pre, [data-baseweb]"))
     .filter((each) => {
         const box = each.getBoundingClientRect();
         return box.width > 1 && (box.left < -1 || box.right > WIDTH + 1);
