@@ -26,7 +26,7 @@ QUESTIONS = (
 WARRANTY = "How long is the warranty on the {}?"
 RESULTS = 3
 _LINES = {"Basecamp": (0.8, 1.2), "Trail": (1.0, 1.0), "Summit": (1.4, 0.7)}  # the factors of price and of weight
-_COLOURS = ("moss", "slate", "rust")
+_COLOURS = ("moss", "slate", "rust", "sand", "navy", "black", "olive", "teal")
 
 
 @functools.cache

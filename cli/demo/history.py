@@ -8,6 +8,7 @@ import os
 import random
 from contextlib import AbstractContextManager, redirect_stderr
 
+from ... import tracing
 from ...core.access import Caller, called_by
 from ...core.backend import use
 from ...core.terminal import print_note
@@ -127,6 +128,8 @@ class ShopHistory:
         for visit in coming:
             clock.wait_until(self._times[len(self._served)])
             self._served.append(live.serve(visit))
+            if len(visit.turns) > 1:  # a canary must get the turns' assignments before the clock leaves their window
+                tracing.flush()
         return coming
 
     def _shadow(self, ref: str) -> RolloutStatus:
@@ -195,6 +198,6 @@ def _start(ref: str, plan: RolloutPlan) -> RolloutStatus:
 
 def _check(status: RolloutStatus) -> RolloutStatus:
     """Let the window of the latest task close, and then have the controller check a canary."""
+    store_spans()  # first, because a window begins when its assignment is stored
     clock.spend(status.plan.window_seconds, spread=0)
-    store_spans()
     return use(Rollouts).check(status.rollout.id)
