@@ -48,7 +48,7 @@ from .trace_models import (
 
 
 class TraceListQuery(PageQuery, SelectionArguments):
-    all_traces: bool = Field(False, description="Include traces that are not tasks, such as health checks.")
+    all_traces: bool = Field(False, description="Include judges' traces, and traces that are not tasks.")
 
 
 class ScoreListQuery(PageQuery, PeriodArguments):
