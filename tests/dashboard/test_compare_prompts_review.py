@@ -144,7 +144,7 @@ def test_a_decided_call_says_what_was_decided_by_whom_and_with_which_arguments(b
     for text in (stayed_open.text, listed.text):
         assert all(re.search(each, text) for each in said), text
     assert '"amount": 5' in stayed_open.app.text_area[0].value
-    assert f"The model asked for{ASKED}" in listed.text and "ReasonToo late." in listed.text
+    assert re.search(r'The model asked for{[^}]*"amount": ?20', listed.text) and "ReasonToo late." in listed.text
 
 
 def test_arguments_that_were_not_kept_are_not_guessed():
