@@ -48,7 +48,7 @@ def create(
     if server_wide and scope:
         raise CheckreinError("A server-wide key may do everything, so it has no scopes. Leave out --scope.")
     keys = _keys(ctx, project, server_wide)
-    scopes = cast(list[KeyScope], list(map(str, scope or ["admin" if server_wide else "ingest"])))
+    scopes = cast(list[KeyScope], list(map(str, scope or ())) or ["admin" if server_wide else "ingest"])
     owner = None if server_wide else keys.caller().project
     key, secret = keys.create(name, scopes)
     if as_json:

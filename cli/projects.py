@@ -51,7 +51,7 @@ def create(
     from ..core.workspace import SETTINGS_NAME
     from ..server.project_admin import Projects
 
-    project = use(Projects).create(name, backup and _on_host(backup))
+    project = use(Projects).create(name, _on_host(backup) if backup else None)
     if as_json:
         print_json(project)
     else:
