@@ -31,6 +31,7 @@ def draw() -> None:
     order = view.get("order") if view.get("order") in _ORDERS else _ORDERS[0]
     query = TraceQuery(task_filter, cast(Any, order), PAGE_SIZE, view.offset())
     rows = view.get("rows") if view.get("rows") in _ROWS else _ROWS[0]
+    sentence: Content
     if rows == "tasks":
         page = use(Store).traces(query)
         total, listing, sentence = (

@@ -72,7 +72,9 @@ def related_traces(snapshot: Snapshot, trace_id: str, turns: Filter | None) -> R
         """,
         [f'"{names.SOURCE}":"{trace_id}"'],
     )
-    related = RelatedTraces([TraceCopy(**row | {"fork_step": int(row["fork_step"] or 0) or None}) for row in copies])
+    for row in copies:
+        row["fork_step"] = int(row["fork_step"]) if row["fork_step"] else None
+    related = RelatedTraces([TraceCopy(**row) for row in copies])
     if turns is None:
         return related
     picked = top_span_conditions(snapshot, turns)

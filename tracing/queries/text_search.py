@@ -14,6 +14,7 @@ _SEARCHED = ("input", "output", "content", "events", "status_message")
 _MAX_NAME = 80  # characters; a longer text is not looked for in keys and ids
 _MIN_ID = 12  # characters; a text that is this long does not occur in a random id by chance
 
+_ENCODED = r'^(?:[\[{"]|\w+[(=])'  # the start of JSON, or of a Python object's repr
 _QUOTE = r"""\\*["']"""  # Python's repr uses single quotes
 _SPACE = r"(?:\s|\\+[nrt])"
 _IN_NAME = r"""(?:[^"'\\]|\\+u)*"""
@@ -51,11 +52,11 @@ def has_text(text: str) -> tuple[Any, ...]:
     wanted, encoding = f"(?i){_pattern(text)}", f"(?i){_encoding(text)}"
     tests = (
         f"""CASE WHEN NOT regexp_matches(coalesce({column}, ''), ?) THEN false
-            WHEN left({column}, 1) NOT IN ('[', '{{', '"') THEN true
+            WHEN NOT regexp_matches({column}, ?) THEN true
             ELSE regexp_matches(regexp_replace({column}, ?, ':', 'g'), ?) END"""
         for column in _SEARCHED
     )
-    return " OR ".join(tests), *[wanted, encoding, wanted] * len(_SEARCHED)
+    return " OR ".join(tests), *[wanted, _ENCODED, encoding, wanted] * len(_SEARCHED)
 
 
 def _pattern(text: str) -> str:
@@ -97,6 +98,8 @@ def _encoding(text: str) -> str:
     if len(word) <= _MAX_NAME:  # this comes last, so that a key is removed together with its value where both match
         pairs.append(f"{_QUOTE}{_IN_NAME}{_pattern(word)}{_IN_NAME}{_QUOTE}{_SPACE}*:")
         parts.append(rf"[{{,]{_SPACE}*(?:{'|'.join(pairs)})")
+        parts.append(rf"\b\w*{_pattern(word)}\w*(?:=(?:\\*'|[\[{{]|None\b)|Message\()")  # a name in a repr
     if role := quoted(_ROLES):
+        parts.insert(0, rf"\b(?:role|type)={role}")
         parts.append(rf"\[{role},")  # LangChain's pair of a role and a text
     return "|".join(parts)

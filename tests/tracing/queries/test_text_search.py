@@ -27,6 +27,7 @@ ENCODINGS = [
     {"llm.input_messages.0.message.role": "user", "llm.input_messages.0.message.content": SAID},
     {names.INPUT: json.dumps({"messages": [["user", SAID], LANGCHAIN | {"kwargs": {"content": "", "type": "human"}}]})},
     {names.INPUT: repr(MESSAGES)},
+    {names.INPUT: f"HumanMessage(content={SAID!r}, type='human')"},
     {names.INPUT: SAID, names.REPLY: json.dumps({"status": "completed", "role": "assistant"})},
 ]
 
@@ -42,7 +43,7 @@ def count(text):
 def test_what_people_wrote_is_found_and_its_encoding_is_not():
     keep(*(call(number, 1, None, more=more) for number, more in enumerate(ENCODINGS, 1)))
     event = {"name": "gen_ai.user.message", "time_ns": NOON + 4242, "attributes": {"content": SAID}}
-    keep(call(9, 1, None, events=[event]))
+    keep(call(15, 1, None, events=[event]))
     for text in ('über "ZÜRICH" & 東京', "🌧 it's", "c:\\new/a", SAID):
         assert count(text) == len(ENCODINGS) + 1, text
     for text in (
