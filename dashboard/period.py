@@ -66,8 +66,8 @@ class PeriodBoxes:
 
     def _type_end(self) -> None:
         """Put the typed end in the URL. A period such as "24h" keeps its start, unless the end comes before that."""
-        since, until, zone = self._since, _typed("until"), view.zone()
-        if self._is_listed and since != ALL_TIME:
+        since, until, zone = view.get("since") or self._since, _typed("until"), view.zone()
+        if self._is_listed and since == self._since != ALL_TIME:  # From may have changed in the same run
             start = self._listed_start()
             with suppress(CheckreinError):  # `read` reports a bad end
                 since = start if parse_limit("since", start, zone) < parse_limit("until", until, zone) else ALL_TIME
