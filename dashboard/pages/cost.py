@@ -198,8 +198,10 @@ def _other_spend(report: CostReport) -> Html | None:
 
 
 def _draw_boxes(report: CostReport, keys: list[str], task_filter: Filter) -> None:
-    show(heading("Spend over time", "Click a bar for its traces." if report.total.cost_usd else "Nothing to draw."))
-    first, second, success, download = st.columns([2, 2, 3, 1.6])
+    title, download = st.columns([7, 1.2], vertical_alignment="bottom")
+    with title:
+        show(heading("Spend over time", "Click a bar for its traces." if report.total.cost_usd else "Nothing to draw."))
+    first, second, success = st.columns([2, 2, 3])
     options = {key: key for key in _KEYS}
     with first, beside_box(stops_page=False):
         check_key(view.select("Split by", "by", options, default=_KEYS[0], typed=True))
