@@ -59,7 +59,12 @@ def backup(
         note("Spans and scores in ClickHouse are not in this backup. Use ClickHouse's BACKUP DATABASE for them.")
     if len(project_names()) > 1:
         note(f"This backs up only the project {workspace.project_name}. `checkrein projects backup` backs up all.")
-    size = back_up(workspace, folder, functools.partial(progress, "Copying files"))
+    if workspace.project_id:  # its settings and datasets belong in the backup too
+        from ..server.project_admin import Projects
+
+        size = Projects(workspace).backup(workspace.project_name, str(folder.absolute()))
+    else:
+        size = back_up(workspace, folder, functools.partial(progress, "Copying files"))
     if as_json:
         print_json({"folder": str(folder), "bytes": size})
     else:

@@ -86,8 +86,11 @@ def release_idle_projects() -> None:
         return
     _next_release = now + _RELEASE_PAUSE_SECONDS
     for home, workspace in open_projects.copy().items():
-        is_idle, exists = now - workspace.used_at > IDLE_SECONDS, workspace.catalog.path.exists()
+        is_idle, exists = (
+            now - max(workspace.used_at, workspace.released_at) > IDLE_SECONDS,
+            workspace.catalog.path.exists(),
+        )
         if is_idle or not exists:
             workspace.release()
-        if is_idle and not exists:
+        if not exists and now - workspace.used_at > IDLE_SECONDS:
             open_projects.pop(home, None)

@@ -54,7 +54,8 @@ class Workspace:
         project_name: The name of the project whose workspace this is.
         project_id: That project's id, which is empty for the default project.
         is_demo: Whether `checkrein demo` made the workspace.
-        used_at: When a caller last used the project or its caches were released, by `time.monotonic`.
+        used_at: When a caller last used the project, by `time.monotonic`.
+        released_at: When `release` was last called, by the same clock.
     """
 
     def __init__(self, start: Path, home: Path | None = None) -> None:
@@ -70,7 +71,7 @@ class Workspace:
         self.project_name = self.home.parent.name if self.project_id else DEFAULT_PROJECT
         self.catalog = Catalog(self.home / CATALOG_NAME, self.project_name if self.project_id else None)
         self.is_demo = (self.home / DEMO_NAME).is_file()
-        self.used_at = time.monotonic()
+        self.used_at = self.released_at = time.monotonic()
         self._kept: dict[Hashable, Any] = {}
         self._kept_until_idle: dict[Hashable, Any] = {}
         # The host's settings, such as a webhook, must apply neither to another project nor to simulated data.
@@ -100,7 +101,7 @@ class Workspace:
 
     def release(self) -> None:
         """Drop the caches and connections that are kept only until the workspace is idle."""
-        self._kept_until_idle, self.used_at = {}, time.monotonic()
+        self._kept_until_idle, self.released_at = {}, time.monotonic()
         self.catalog.close()
 
 

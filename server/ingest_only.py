@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from ..core.access import Caller, current_caller
+from ..core.access import DEFAULT_PROJECT, Caller, current_caller
 from ..core.backend import current_backend
 from ..core.errors import CheckreinError, NotFoundError, UnavailableError
-from ..core.keys import Keys, hash_secret
+from ..core.keys import Keys, hash_secret, project_in
 from ..core.projects import all_projects
 from ..core.service import S, Service, operation
 from ..core.workspace import (
@@ -88,21 +88,27 @@ class IngestOnly:
             )
         self._main = main_server.open(Receivers)
         self.name = f"ClickHouse at {open_clickhouse(current_workspace(), store_url()).name}"
-        self.refresh()
+        errors = self._fetch()  # the first `refresh` reports these
+        if not self._filters:
+            raise errors[0]
 
     def refresh(self) -> None:
         """Fetch the current keys and privacy rules. If a project cannot be served, serve the others, and raise."""
+        if errors := self._fetch():
+            raise errors[0]
+
+    def _fetch(self) -> list[CheckreinError]:
+        """Fetch the keys and rules, and return the reason for each project that cannot be served."""
         configs, filters, errors = self._main.config(), {}, []
         for config in configs:
             try:
                 filters[config.project_id] = self._privacy_filter(config)
             except CheckreinError as error:
                 errors.append(error)
-        self._keys = {digest: caller for config in configs for digest, caller in config.keys.items()}
+        self._keys = {config.project: config.keys for config in configs}  # a restored copy has the same hashes
         self._filters, self._first = filters, configs[0]
         self._expires_at = time.monotonic() + CONFIG_TTL_SECONDS if filters else 0.0
-        if errors:
-            raise errors[0]
+        return errors
 
     def _privacy_filter(self, config: ReceiverConfig) -> PrivacyFilter:
         """Return the filter for a project's spans, or raise CheckreinError if this receiver must not store them."""
@@ -134,10 +140,10 @@ class IngestOnly:
 
     def find_key(self, secret: str) -> Caller | None:
         self._check_config_is_current()
-        return self._keys.get(hash_secret(secret))
+        return self._keys.get(project_in(secret) or DEFAULT_PROJECT, {}).get(hash_secret(secret))
 
     def has_keys(self) -> bool:
-        return bool(self._keys)
+        return any(self._keys.values())
 
     def check_health(self) -> None:
         self._check_config_is_current()

@@ -16,6 +16,7 @@ from prometheus_client import Counter
 from ..core.errors import CheckreinError, describe_exception
 from ..core.projects import IDLE_SECONDS, all_projects
 from ..core.workspace import SETTINGS_NAME, Workspace, current_workspace, host_workspace, in_workspace
+from ..tracing.clickhouse.address import store_url
 from ..tracing.queries.records import Filter
 from .process import lazy_import
 from .server_metrics import project_metrics
@@ -105,7 +106,12 @@ def _idle_periods(host: Workspace, _now: float) -> dict[Workspace, float | None]
 
 
 def _has_changed_lately(workspace: Workspace) -> bool:
-    """Return whether the project's catalog or settings were written in the last `IDLE_SECONDS`."""
+    """Return whether the project's catalog or settings were written in the last `IDLE_SECONDS`.
+
+    Spans that go to ClickHouse leave the catalog as it is, so there any request counts as a change.
+    """
+    if store_url() and time.monotonic() - workspace.used_at < IDLE_SECONDS:
+        return True
     catalog = workspace.catalog.path
     for path in (catalog.with_name(f"{catalog.name}-wal"), catalog, workspace.project / SETTINGS_NAME):
         with suppress(OSError):

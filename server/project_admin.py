@@ -102,22 +102,17 @@ class Projects(Service):
             folder = root / name
             if name == DEFAULT_PROJECT or project_home_in(folder):
                 raise ConflictError(f"The project {name} exists already. Choose another name.")
-            for unfinished in folder.glob(HOME_PREFIX + "[0-9a-f]" * 12):
-                shutil.rmtree(unfinished)
-            make_private_folder(folder)
-            if source and (source / OWN_FILES_NAME).is_dir():
-                shutil.copytree(source / OWN_FILES_NAME, folder, dirs_exist_ok=True)
-            if not (folder / SETTINGS_NAME).exists():
-                (folder / SETTINGS_NAME).write_text(_first_settings(name), encoding="utf-8")
-            home = folder / f"{HOME_PREFIX}{secrets.token_hex(6)}"
+            draft = root / ".new"
+            shutil.rmtree(draft, ignore_errors=True)  # left by a command that was killed
             try:
-                if source:
-                    back_up(Workspace(source, source), home, functools.partial(progress, "Copying files"))
-                else:
-                    Catalog(home / CATALOG_NAME).create()
-            except CheckreinError:
-                shutil.rmtree(home, ignore_errors=True)
-                raise
+                _prepare(draft, name, source)
+                make_private_folder(folder)
+                for path in (draft / OWN_FILES_NAME).iterdir():
+                    if not (folder / path.name).exists():  # what the host has put there stays
+                        shutil.move(path, folder / path.name)
+                shutil.move(draft / "data", folder / f"{HOME_PREFIX}{secrets.token_hex(6)}")
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
         logger.info(f"Created the project {name}.", extra={"by": actor()})
         return _describe(project_workspace(name))
 
@@ -183,6 +178,21 @@ def clean_up() -> None:
     release_idle_projects()
     for deleted in (host_workspace().home / PROJECTS_NAME).glob(".deleted.*"):
         _erase(deleted)
+
+
+def _prepare(draft: Path, name: str, source: Path | None) -> None:
+    """Make a new project's workspace and own files in the folder `draft`, so that a failure leaves no part of them."""
+    own = draft / OWN_FILES_NAME
+    make_private_folder(own)
+    if source:
+        back_up(Workspace(source, source), draft / "data", functools.partial(progress, "Copying files"))
+        if (source / OWN_FILES_NAME).is_dir():
+            shutil.copytree(source / OWN_FILES_NAME, own, dirs_exist_ok=True)
+    else:
+        Catalog(draft / "data" / CATALOG_NAME).create()
+    if not (own / SETTINGS_NAME).exists():
+        (own / SETTINGS_NAME).write_text(_first_settings(name), encoding="utf-8")
+    Catalog(draft / "data" / CATALOG_NAME).close()
 
 
 def _erase(deleted: Path) -> None:

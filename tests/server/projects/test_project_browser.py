@@ -42,6 +42,7 @@ def test_a_key_opens_only_its_own_project_until_that_is_deleted(project):
             replies = [pool.request("GET", address, headers={"Cookie": each}) for each in (their_cookie, our_cookie)]
         assert [reply.status for reply in replies] == [200, 403]
         tab.sees("shop", within=".cr .visitor")
+        assert "project=shop" in page.url
 
         with on_host(host):
             checkrein("projects", "delete", "shop", "--yes")

@@ -4,14 +4,16 @@ import csv
 import io
 import os
 import shutil
+import sys
 import threading
 import time
+import uuid
 
 import pytest
 
 from checkrein.core.access import Caller
 from checkrein.core.backend import use
-from checkrein.core.errors import NotFoundError
+from checkrein.core.errors import NotFoundError, UnavailableError
 from checkrein.core.keys import Keys
 from checkrein.core.projects import IDLE_SECONDS, acting_as, find_caller, project_names
 from checkrein.core.workspace import current_workspace, project_workspace
@@ -175,6 +177,33 @@ def test_a_deleted_project_leaves_nothing_and_a_backup_brings_it_back(project):
         assert (current_workspace().project / "datasets" / "a.jsonl").exists()
 
 
+def test_a_plain_backup_of_a_project_keeps_its_settings_and_a_failed_restore_leaves_none(project):
+    create("shop").settings_file.write_text("[privacy]\ncapture_content = false")
+    checkrein("--project", "shop", "backup", "copy")
+    checkrein("projects", "create", "restored", "--from", "copy")
+    shutil.copytree(project / "copy" / "project", project / "damaged" / "project")
+    (project / "damaged" / "catalog.sqlite").write_text("This is not a database. " * 100)
+    checkrein("projects", "create", "fresh", "--from", "damaged", status=2)
+    assert [each.settings.privacy.capture_content for each in (project_workspace("restored"), create("fresh"))] == [
+        False,
+        True,
+    ]
+
+
+def test_a_project_never_redacts_with_another_projects_package_of_the_same_name(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    package = f"rules_{uuid.uuid4().hex}"
+    for workspace in (create("first"), create("second")):
+        (workspace.project / package).mkdir()
+        (workspace.project / package / "__init__.py").touch()
+        (workspace.project / package / "redact.py").write_text("def clean(text):\n    return text\n")
+        workspace.settings_file.write_text(f"[privacy]\nfunction = '{package}.redact:clean'")
+    with inside("first"):
+        keep(task(1))
+    with inside("second"), pytest.raises(UnavailableError, match="Rename the package"):
+        keep(task(1))
+
+
 def test_a_request_that_outlives_its_project_reaches_no_project_of_the_same_name(project):
     old = create("shop")
     secret = checkrein("keys", "create", "--project", "shop").stdout.strip()
@@ -204,7 +233,8 @@ def test_a_project_on_another_disk_is_deleted_there(project):
     assert (project_names(), (project / "disk").exists()) == (["default"], False)
 
 
-def test_jobs_run_for_every_project_and_rarely_for_an_idle_one(monkeypatch):
+@pytest.mark.parametrize("wakes_by", ["time", "a request on ClickHouse"])
+def test_jobs_run_for_every_project_and_rarely_for_an_idle_one(monkeypatch, wakes_by):
     idle, ran, release = create("idle"), [], threading.Event()
     create("busy"), create("slow")
     idle.release()
@@ -222,7 +252,12 @@ def test_jobs_run_for_every_project_and_rarely_for_an_idle_one(monkeypatch):
         try:
             eventually(lambda: min(ran.count("default"), ran.count("busy")) > 5)
             assert (ran.count("slow"), ran.count("idle")) == (1, 0)
-            monkeypatch.setattr("checkrein.server.jobs.IDLE_PAUSE_SECONDS", 0.01)
+            if wakes_by == "time":
+                monkeypatch.setattr("checkrein.server.jobs.IDLE_PAUSE_SECONDS", 0.01)
+            else:
+                monkeypatch.setenv("CHECKREIN_STORE", "clickhouse://127.0.0.1:9/spans")
+                with inside("idle"):
+                    pass
             eventually(lambda: "idle" in ran)
         finally:
             release.set()

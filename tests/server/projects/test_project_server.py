@@ -158,6 +158,10 @@ def test_each_project_has_its_own_clickhouse_database_also_on_a_receiver(clickho
             == len(main.request("/api/Receivers/config", {}).json())
             == 1
         )
+        with on_host(main):  # a copy that has the same keys' hashes, and whose settings are invalid
+            checkrein("projects", "backup", project / "copies", "web-shop")
+            (project / "copies" / "web-shop" / "project" / "checkrein.toml").write_text("nonsense")
+            checkrein("projects", "create", "web-test", "--from", project / "copies" / "web-shop")
         variables = store | main.variables() | {"CHECKREIN_API_KEY": wide}
         with Server(project / "receiver", "--ingest-only", "--require-keys", env=variables) as receiver:
             for each, used in ((main, 3), (shop, 5)):
@@ -169,7 +173,7 @@ def test_each_project_has_its_own_clickhouse_database_also_on_a_receiver(clickho
             assert "settled" in checkrein("sql", f"FROM {clickhouse.database}.settled", status=2).stderr
 
             monkeypatch.setenv("CHECKREIN_API_KEY", wide)
-            databases = {each["database"] for each in checkrein_json("projects", "list")}
+            databases = {each["database"] for each in checkrein_json("projects", "list")[:2]}
 
             def existing():
                 return databases & set(clickhouse.read("SELECT name FROM system.databases")["name"].to_pylist())
