@@ -47,6 +47,8 @@ def admit() -> bool:
         return False
     _switch_visitor(f"{token}:{caller.project}")
     st.session_state[view.LINKED_PROJECT] = None if caller.project == DEFAULT_PROJECT else caller.project
+    if caller.project != DEFAULT_PROJECT and not view.get("project"):
+        st.query_params["project"] = caller.project  # so that a copied address names the project
     _set_cookie()
     show(_signed_in_line(session, caller) if session else None)
     return True

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlencode
 
+from ...core.access import DEFAULT_PROJECT, current_caller
 from ...core.errors import CheckreinError, NotFoundError
 from ...core.workspace import current_workspace
 from ...evals.datasets.dataset_file import DatasetFile, read_dataset_file
@@ -71,7 +72,8 @@ def add_task(name: str, trace: Trace, keep_output: bool) -> ActionResult:
     else:
         message = f"Added this task to {shown}." if cases.added else f"{shown} has this task already."
     # An action runs outside Streamlit's thread, where `view.to` cannot read the current URL.
-    address = "?" + urlencode({"page": "case", "dataset": Path(shown).name, "id": trace.trace_id})
+    project = {"project": current_caller().project} if current_caller().project != DEFAULT_PROJECT else {}
+    address = "?" + urlencode({"page": "case"} | project | {"dataset": Path(shown).name, "id": trace.trace_id})
     return ActionResult([message, " ", link("Open the case →", address)])
 
 

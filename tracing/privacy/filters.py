@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import functools
 import json
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -245,6 +246,11 @@ def _load_function(spec: str, folder: Path) -> Callable[[str], str]:
         function: Callable[[str], str] = load_target(f"{beside}:{name}" if beside.is_file() else spec)
     except CheckreinError as error:
         raise CheckreinError(f"The function under [privacy] in checkrein.toml cannot be loaded. {error}") from error
+    if beside.is_file() and beside.with_name("__init__.py").is_file() and not _is_imported(beside):
+        raise CheckreinError(
+            f"{beside}, under [privacy] in checkrein.toml, cannot be loaded, because this process has imported another "
+            "package of the same name, such as another project's. Rename the package."
+        )
     if not callable(function):
         raise CheckreinError(f"{spec}, under [privacy] in checkrein.toml, is not a function. Name one from str to str.")
     return function
@@ -273,3 +279,8 @@ def _is_fact(key: str, value: Any) -> bool:
     return not is_content(key) and (
         key in _KEPT or isinstance(value, int | float) or key.startswith(tables.METADATA_PREFIXES) or is_count(key)
     )
+
+
+def _is_imported(file: Path) -> bool:
+    loaded = (str(getattr(module, "__dict__", {}).get("__file__")) for module in list(sys.modules.values()))
+    return any(path.endswith(file.name) and Path(path).resolve() == file.resolve() for path in loaded)
