@@ -139,10 +139,11 @@ def _usual_purposes(wanted: Filter) -> str | None:
     """Return a condition that leaves out the traces that `wanted` does not mean unless it asks for them, or None.
 
     Those are the traces of judges and simulated users. For a conversation, they are also its replays and shadows, and
-    any evaluation that reused the id of a conversation in production.
+    any evaluation that reused the id of a conversation in production. A filter on calls, such as by model, leaves none
+    out, so that each row of a cost report has its traces.
     """
     names_traces = wanted.trace_ids is not None or "trace" in wanted.where or trace_id_in(wanted.text or "")
-    if wanted.all_traces or names_traces or "purpose" in wanted.where:
+    if wanted.all_traces or names_traces or not {"purpose", "model", "provider", "source"}.isdisjoint(wanted.where):
         return None
     if wanted.run is not None or "run" in wanted.where or not any(wanted.where.get("conversation", ())):
         return f"purpose NOT IN {names.SIDE_PURPOSES}"

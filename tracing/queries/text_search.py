@@ -39,6 +39,12 @@ _FIXED_VALUES = {
     "name": (*(f"gen_ai.{role}.message" for role in _ROLES), "gen_ai.choice"),
 }
 _CLASS_PATH = ("langchain", "schema", "messages", *(f"{role}message" for role in ("system", "human", "ai", "tool")))
+# The fields of a message object, as its Python repr shows them. Any other `name=` may be what someone wrote.
+_REPR_FIELDS = (
+    *("content", "role", "type", "id", "name", "parts", "tool_calls", "invalid_tool_calls", "tool_call_id"),
+    *("additional_kwargs", "response_metadata", "usage_metadata"),
+)
+_GENERATED_ID_KEYS = r"id|(?:tool_?)?(?:call|use)_?id|(?:run|response|message)_?id"  # but not, say, a shop's order_id
 _GENERATED_ID = r"(?:(?:call|chatcmpl|resp|msg|toolu|tooluse|fc|rs|run|lc_run)[_-][\w-]+|[0-9a-f]{8}(?:-[0-9a-f]+){4})"
 # Attributes that hold a request's settings, or a reply whose messages the span also has elsewhere.
 _UNSEARCHED = (names.REPLY, "llm.invocation_parameters", "model_request_parameters")
@@ -90,15 +96,17 @@ def _encoding(text: str) -> str:
 
     pairs = [pair(key, value) for key, values in _FIXED_VALUES.items() if (value := quoted(values))]
     if len(word) < _MIN_ID and re.fullmatch(r"[\w-]+", word, re.ASCII):
-        pairs.append(pair(r"\w*id", f"{_QUOTE}{_GENERATED_ID}"))
+        pairs.append(pair(_GENERATED_ID_KEYS, f"{_QUOTE}{_GENERATED_ID}"))
     if word.isdecimal():
         pairs.append(pair(r"\w*tokens|\w*TokenCount|created|created_at|time_ns|index|lc", r"\d+"))
     if quoted(_CLASS_PATH):
         pairs.append(pair("id", rf"\[{_QUOTE}langchain[^\]]*\]"))
+        parts.append(r"\b(?:System|Human|AI|Tool)Message\(")
     if len(word) <= _MAX_NAME:  # this comes last, so that a key is removed together with its value where both match
         pairs.append(f"{_QUOTE}{_IN_NAME}{_pattern(word)}{_IN_NAME}{_QUOTE}{_SPACE}*:")
         parts.append(rf"[{{,]{_SPACE}*(?:{'|'.join(pairs)})")
-        parts.append(rf"\b\w*{_pattern(word)}\w*(?:=(?:\\*'|[\[{{]|None\b)|Message\()")  # a name in a repr
+    if fields := [field for field in _REPR_FIELDS if word in field]:
+        parts.append(rf"\b(?:{'|'.join(fields)})=(?:\\*'|[\[{{]|None\b)")
     if role := quoted(_ROLES):
         parts.insert(0, rf"\b(?:role|type)={role}")
         parts.append(rf"\[{role},")  # LangChain's pair of a role and a text

@@ -60,6 +60,7 @@ def test_a_judges_trace_is_listed_only_on_request():
     assert listed("--run", "nightly") == [6, 7]
     assert listed("--where", "purpose=judge") == [8]
     assert 8 in listed("--all")
+    assert 8 in listed("--where", "model=gpt-4o-mini")
 
 
 def test_a_trace_knows_its_copies_and_the_turns_around_it():

@@ -76,6 +76,17 @@ def test_a_word_that_is_also_a_key_or_a_role_is_found_where_someone_wrote_it():
         assert found(text) == {trace_id(number)}, text
 
 
+def test_code_and_ids_in_a_message_are_found():
+    said = "I set timeout=None and mode='abc', and then call showErrorMessage(x)."
+    order = json.dumps({"order_id": "9f3a2b1c-1111-2222-3333-444455556666", "job_id": "run_42"})
+    keep(
+        call(1, 1, None, more={names.INPUT_MESSAGES: encode_input([{"role": "user", "content": said}])}),
+        tool_call(2, 1, "look", None, {names.TOOL_RESULT: order}),
+    )
+    for text, number in {"timeout": 1, "mode": 1, "error": 1, "9f3a2b1c": 2, "run_42": 2}.items():
+        assert found(text) == {trace_id(number)}, text
+
+
 def test_an_id_finds_its_trace_and_a_long_text_can_be_searched_for():
     long = "Grüße, Welt. " * 60
     keep(task(0xABC, {names.PURPOSE: "judge"}), task(2, {names.INPUT: json.dumps([long])}))
