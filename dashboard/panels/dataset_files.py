@@ -69,6 +69,8 @@ def add_task(name: str, trace: Trace, keep_output: bool) -> ActionResult:
         raise CheckreinError("This trace has no recorded input, so it cannot be a case.")
     if cases.updated:
         message = f"Saved this task's answer as the expected value in {shown}."
+    elif cases.kept:
+        message = f"This task's case in {shown} has an edited input, so its expected value was left as it is."
     else:
         message = f"Added this task to {shown}." if cases.added else f"{shown} has this task already."
     # An action runs outside Streamlit's thread, where `view.to` cannot read the current URL.

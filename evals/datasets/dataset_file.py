@@ -75,7 +75,7 @@ class DatasetFile:
         table, index, shown = self._writable_table(), self._index(case_id), self.fields(case_id)
         row = table.rows[index]
         cells = {
-            name: _typed(name, _plain_lines(text), row.cells.get(name))
+            name: _typed(name, _plain_lines(text), row.cells.get(name), table.layout == "json")
             for name, text in texts.items()
             if _plain_lines(text) != _plain_lines(shown.get(name, ""))
         }
@@ -91,6 +91,11 @@ class DatasetFile:
     def remove(self, case_id: str) -> None:
         """Remove a case from the file. Raise `ConflictError` if the file has changed."""
         changed = rewrite_rows(self.content, self.path, _KEYS, self._writable_table(), {self._index(case_id): None})
+        try:
+            if not is_blank(changed):
+                _parse(self.path, changed)
+        except CheckreinError as error:
+            raise CheckreinError(f"{self.path} could not be read without this case. Change it in an editor.") from error
         replace_content(self.path, self.content, changed)
 
     def _writable_table(self) -> Table:
@@ -173,10 +178,15 @@ def _plain_lines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _typed(column: str, text: str, old: Any) -> Any:
-    """Convert the edited `text` of a cell to a value. Text stays text, and what was shown as JSON is read as JSON."""
+def _typed(column: str, text: str, old: Any, is_json_file: bool) -> Any:
+    """Convert the edited `text` of a cell to a value. Text stays text, and what was shown as JSON is read as JSON.
+
+    In a JSON file, a list or an object that is typed into an empty cell is read as JSON too.
+    """
     if not text.strip():
         return None
+    if old is None and is_json_file and isinstance(parsed := parse_or_keep(text), dict | list):
+        return parsed
     if not isinstance(old, dict | list):
         return text if isinstance(old, str | None) else parse_or_keep(text)
     try:

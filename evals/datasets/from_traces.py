@@ -42,7 +42,8 @@ def add_traces(path: Path, trace_ids: Sequence[str], keep_output: bool = False, 
     """Append a case for each trace to a JSONL or CSV dataset, creating the file if needed.
 
     With `keep_output`, each trace's answer becomes its case's expected value, also if the file has the case already.
-    A case that has another expected value, or whose input was edited, is changed only with `overwrite`.
+    A case that has another expected value is changed only with `overwrite`. A case whose input was edited is never
+    changed, because the trace answers a different question.
     """
     is_csv = path.suffix.lower() == ".csv"
     if not is_csv and path.suffix.lower() != ".jsonl":
@@ -61,7 +62,7 @@ def add_traces(path: Path, trace_ids: Sequence[str], keep_output: bool = False, 
                 outcome.present.append(trace.trace_id)
                 (index, old), expected = stored[trace.trace_id], _expected(trace, keep_output)
                 differs = expected is not None and expected != old.expected
-                if differs and (overwrite or (old.expected is None and _last_input(old) == _user_input(trace))):
+                if differs and (overwrite or old.expected is None) and _last_input(old) == _user_input(trace):
                     changes[index] = _expecting(written, written.rows[index], old, expected)
                     outcome.updated.append(trace.trace_id)
                 elif differs:

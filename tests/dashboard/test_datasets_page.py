@@ -175,6 +175,11 @@ def test_adding_a_case_again_with_its_answer_saves_the_expected_value():
     case.fill("Expected", "5").press("Save")
     page.press("Add to dataset")
     assert [each.expected for each in load_dataset("datasets/cases.jsonl")] == ["4"]
+    View(page="case", dataset="cases.jsonl", id=load_dataset("datasets/cases.jsonl").cases[0].id).fill(
+        "Input", "2+3"
+    ).fill("Expected", "5").press("Save")
+    assert "has an edited input" in page.press("Add to dataset").text
+    assert [each.expected for each in load_dataset("datasets/cases.jsonl")] == ["5"]
     silent = View(page="trace", id=task("3+3", None)).fill("Use its answer", True).press("Add to dataset")
     assert "no recorded answer to expect" in silent.text
 

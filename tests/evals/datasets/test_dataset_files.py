@@ -170,3 +170,15 @@ def test_a_reference_inside_the_folder_is_read_again_when_it_changes():
     file = written("tests.yaml", "tests: [{vars: {q: 'file://q.txt'}}]")
     Path("q.txt").write_text("Second, longer")
     assert [each.cases[0].input for each in (file, read_dataset_file(file.path))] == ["First", "Second, longer"]
+
+
+def test_a_list_that_is_typed_into_an_empty_cell_is_a_list():
+    (path := Path("cases.jsonl")).write_text('{"id": "a", "input": "A"}\n')
+    assert read_dataset_file(path).edit("a", {"expected": '["refund", "30 days"]'}).expected == ["refund", "30 days"]
+
+
+def test_a_removal_that_would_leave_an_unreadable_file_is_refused():
+    (path := Path("cases.json")).write_text(text := '{"cases": [{"id": "a", "input": "A"}]}')
+    with pytest.raises(CheckreinError, match="could not be read without this case"):
+        read_dataset_file(path).remove("a")
+    assert path.read_text() == text
