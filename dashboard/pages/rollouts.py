@@ -202,7 +202,9 @@ def _draw_guards(status: RolloutStatus, history: list[RolloutCheck]) -> None:
     if not status.latest.units:
         return show(heading(GUARDS_TITLE, "Nothing has been tested yet."))
     key = "The line is the estimated change, and the band its 95% interval, which stays valid however often you look. "
-    show(heading(GUARDS_TITLE, key + "The dashed margin is the worst change that is accepted."))
+    key += "The dashed margin is the worst change that is accepted. "
+    key += "A guard can be safe before the band clears the margin, because the test of safety is one-sided."
+    show(heading(GUARDS_TITLE, key))
     across = 2 if len(every) in (2, 4) else 3
     columns = (column for _ in every[::across] for column in st.columns(across, gap="medium"))
     for number, (guard, column) in enumerate(zip(every, columns, strict=False)):
