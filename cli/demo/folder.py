@@ -26,6 +26,9 @@ _NEED_DATA = {
     *("tasks", "approve", "reject", "resume"),
 }
 
+# These commands prepare for the user's own data, or manage it, whatever their arguments are.
+_NEVER_ROUTED = ("demo", "keys", "projects", "backup", "copy", "import", "serve", "init", "rollout watch")
+
 
 def demo_home() -> Path:
     """Return the folder of the demo's workspace, which may not exist yet."""
@@ -94,12 +97,15 @@ def routed(arguments: list[str]) -> list[str]:
     stored data, and the user's workspace has none.
     """
     names_prompt = any(word.rpartition("=")[2].partition("@")[0] == PROMPT for word in arguments)
-    if not arguments or arguments[0] == "demo" or not (names_prompt or arguments[0] in _NEED_DATA):
+    command = arguments[0] if arguments else ""
+    if command in _NEVER_ROUTED or " ".join(arguments[:2]) in _NEVER_ROUTED:
+        return arguments
+    if not (names_prompt or command in _NEED_DATA):
         return arguments
     from ...core.workspace import URL_VARIABLE, current_workspace
 
     own = current_workspace()
-    if own.is_demo or arguments[0].startswith("-") or not _holds_demo(demo_home()):
+    if own.is_demo or command.startswith("-") or not _holds_demo(demo_home()):
         return arguments
     is_empty = not (own.catalog.path.exists() or os.environ.get(URL_VARIABLE) or os.environ.get("CHECKREIN_STORE"))
     if not is_empty and (not names_prompt or _has_own_prompt()):

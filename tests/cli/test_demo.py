@@ -147,6 +147,15 @@ def test_the_demos_data_and_the_users_stay_apart_and_its_advice_runs(made, demo,
         assert "blame" in command or run(*command).out  # test_eval.py runs the advice to blame
 
 
+def test_a_command_that_sets_something_up_never_goes_to_the_demo(run, project):
+    (demo := project / ".checkrein" / "demo").mkdir(parents=True)
+    (demo / "checkrein-demo.txt").touch()
+    run("rollout", "watch", "shop", "--baseline=1", "--candidate=2")
+    run("keys", "create", "demo-support", "--scope=read")
+    assert len(use(Rollouts).statuses()) == 1
+    assert [path.name for path in demo.iterdir()] == ["checkrein-demo.txt"]
+
+
 def test_the_demo_deletes_no_folder_that_it_did_not_make(run, project):
     assert "Run `checkrein demo` first" in run("demo", "cost", status=2).err
     assert "Put its options after it" in run("demo", "--json", "cost", status=2).err

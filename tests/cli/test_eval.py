@@ -122,7 +122,7 @@ def test_the_demo_finds_a_gain_with_real_regressions_and_its_advice_runs(run):
 @pytest.mark.slow
 def test_the_demo_runs_on_a_real_provider_and_replaces_the_last_demo(run, model_server, project):
     (last := project / ".checkrein" / "demo").mkdir(parents=True)
-    (last / "DEMO").touch()
+    (last / "checkrein-demo.txt").touch()
     for where in ([], ["demo"]):
         run(*where, "eval", "builtins:str", *EVAL[2:], "--run", "earlier")
     found = run("demo", "--model", "gpt-4o-mini", "--json")
