@@ -48,10 +48,10 @@ def record_code(
         root, commit, changed, files = folder.resolve(), None, False, _folder_files(folder)
     digest = None
     if files is not None and (source is None or source.is_file()):
-        kept = {name: blob for name, blob in files.items() if not _is_input(root / name, dataset, prompt)}
+        kept = {name: blob for name, blob in files.items() if not is_run_input(root / name, dataset, prompt)}
         if source and Path(os.path.relpath(source.resolve(), root)).as_posix() not in files:
-            kept[source.name] = _blob_id(source)
-        digest = _digest(kept)
+            kept[source.name] = blob_id(source)
+        digest = files_digest(kept)
     return RunCode(commit, changed, digest, installed_packages(), folder.resolve().relative_to(root).as_posix())
 
 
@@ -99,7 +99,7 @@ def _repository_files(root: Path) -> tuple[dict[str, str], bool]:
         if (root / name / ".git").exists():
             files[name] = _submodule_id(root / name)
         elif (root / name).is_file() or (root / name).is_symlink():
-            files[name] = _blob_id(root / name)
+            files[name] = blob_id(root / name)
         else:
             files.pop(name, None)
     return files, bool(changed)
@@ -107,7 +107,7 @@ def _repository_files(root: Path) -> tuple[dict[str, str], bool]:
 
 def _submodule_id(folder: Path) -> str:
     files, changed = _repository_files(folder)
-    return _digest(files) if changed else git(folder, "rev-parse", "HEAD")
+    return files_digest(files) if changed else git(folder, "rev-parse", "HEAD")
 
 
 def _folder_files(folder: Path) -> dict[str, str] | None:
@@ -117,7 +117,7 @@ def _folder_files(folder: Path) -> dict[str, str] | None:
         if number == MAX_WALKED:
             return None
         if counts_as_code(name := path.relative_to(folder).as_posix()) and path.is_file():
-            files[name] = _blob_id(path)
+            files[name] = blob_id(path)
     return files
 
 
@@ -131,7 +131,7 @@ def _is_skipped(folder: str) -> bool:
     return folder.startswith(".") or folder in ("node_modules", "site-packages", "__pycache__")
 
 
-def _is_input(path: Path, dataset: str | None, prompt: str | None) -> bool:
+def is_run_input(path: Path, dataset: str | None, prompt: str | None) -> bool:
     """Return whether the file is the dataset, or a version of the prompt under test."""
     return path.name == dataset or (prompt is not None and _prompt_name(path) == prompt)
 
@@ -144,7 +144,7 @@ def _prompt_name(path: Path) -> str | None:
     return None
 
 
-def _blob_id(path: Path) -> str:
+def blob_id(path: Path) -> str:
     """Return git's hash of the content of the file at `path`.
 
     Using the same hash as git means that committing a file does not change the digest of the code.
@@ -156,5 +156,5 @@ def _blob_id(path: Path) -> str:
     return hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest()
 
 
-def _digest(files: dict[str, str]) -> str:
+def files_digest(files: dict[str, str]) -> str:
     return hashlib.sha256(ascii(sorted(files.items())).encode()).hexdigest()[:16]

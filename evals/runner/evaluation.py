@@ -150,7 +150,7 @@ def evaluate(
             run.update(replace(run.info, recipe=spec))
             record_reuse_key(run, version, runner, setup, allow, stand_ins or {})
         if earlier is None:
-            reuse_or_offer(runs, runner, reuse)
+            reuse_or_offer(runs, versions[0], runner, reuse)
         _run_session(EvalSession(runner, runs, data, repeats, limits, stop_on_harm, earlier, confirm, rule))
     results = [load_run(run.info.name) for run in runs]
     return results if any(isinstance(given, list | tuple) for given in (rev, prompt, model, params)) else results[0]

@@ -16,6 +16,7 @@ from ...core.errors import CheckreinError, NotFoundError
 from ...core.targets import load_target
 from ...core.terminal import print_note
 from ...harness import Agent
+from ...harness.programs import CommandTarget
 from ...tracing.store import Store
 from ...versions.prompt import Prompt
 from ...versions.registry import PromptRegistry
@@ -23,6 +24,7 @@ from ..comparisons.fairness import is_scored_alike
 from ..datasets.assertions import flattened
 from ..datasets.dataset import digest
 from ..reports.figures import cost_text
+from ..revisions import OtherFiles
 from ..runs.notes import age_text
 from ..runs.run import Run, stored_runs
 from ..runs.run_log import RunLog
@@ -58,8 +60,8 @@ def record_reuse_key(
     """Store the run's `reuse_key`, a digest of the settings that can change its answers.
 
     A later evaluation may reuse this run's trials only if it has the same key. The code's files are not in the key,
-    because `RunInfo.code` covers them. If a run is resumed with different settings, it mixes trials of the old and the
-    new settings, so its key is removed and it is never reused.
+    because `RunInfo.code` and `RunInfo.other_files` cover them. If a run is resumed with different settings or files,
+    it mixes old and new trials, so its key is removed and it is never reused.
     """
     tested = run.bound.prompt and run.bound.prompt.name
     labels = [
@@ -80,11 +82,14 @@ def record_reuse_key(
             [sorted([allow] if isinstance(allow, str) else allow), runner.timeout, run.info.simulated_user],
         ]
     )
-    run.update(replace(run.info, reuse_key=key if run.is_new or run.info.reuse_key == key else None))
+    can_match = run.info.code and run.info.code.digest and not _refusal(runner)
+    files = _other_files(run, version, runner).digest() if can_match else None
+    is_unmixed = run.is_new or (run.info.reuse_key, run.info.other_files) == (key, files)
+    run.update(replace(run.info, reuse_key=key if is_unmixed else None, other_files=files))
 
 
-def reuse_or_offer(runs: Sequence[OpenRun], runner: TrialRunner, reuse: bool) -> None:
-    """Copy matching trials from earlier runs into the baseline, `runs[0]`, so that they need not run again.
+def reuse_or_offer(runs: Sequence[OpenRun], baseline: VersionSpec, runner: TrialRunner, reuse: bool) -> None:
+    """Copy matching trials from earlier runs into `runs[0]`, the run of `baseline`, so that they need not run again.
 
     If `reuse` is False, copy nothing, and only print what `--reuse` would save. Trials are never taken from the other
     `runs`, even if they match, because a trial would then be compared with itself.
@@ -95,7 +100,8 @@ def reuse_or_offer(runs: Sequence[OpenRun], runner: TrialRunner, reuse: bool) ->
     stored = (listing.info for listing in use(RunLog).runs() if listing.info.name not in own)
     alike = [info for info in stored if run.info.reuse_key and info.reuse_key == run.info.reuse_key]
     same_code = [info for info in alike if run.info.code and run.info.code.is_same(info.code)]
-    sources = [info for info in same_code if all(_has_score(info, run.info, each.name) for each in scorers)]
+    same_files = [info for info in same_code if run.info.other_files and info.other_files == run.info.other_files]
+    sources = [info for info in same_files if all(_has_score(info, run.info, each.name) for each in scorers)]
     found: dict[tuple[str, int], Trial] = {}
     used: list[RunInfo] = []
     lacking = {key: trial for key, trial in run.trials.items() if run.lacks(*key) and not _asserts_latency(trial)}
@@ -113,8 +119,18 @@ def reuse_or_offer(runs: Sequence[OpenRun], runner: TrialRunner, reuse: bool) ->
             "but checkrein cannot see a changed database or model alias."
         )
     elif reuse and any(run.lacks(*key) for key in run.trials):
-        obstacle = _obstacle(run.info, alike, same_code, sources) if lacking else "its cases have assertions on latency"
+        if not lacking:
+            obstacle = "its cases have assertions on latency"
+        elif same_code and not same_files:
+            obstacle = _changed_file(_other_files(run, baseline, runner), same_code[0])
+        else:
+            obstacle = _obstacle(run.info, alike, same_files, sources)
         print_note(f"Nothing is reused for {run.info.name}, because {obstacle}.")
+
+
+def _other_files(run: OpenRun, version: VersionSpec, runner: TrialRunner) -> OtherFiles:
+    target, prompt = runner.target, run.bound.prompt
+    return OtherFiles(target.folder(version), target.named_file(), run.info.dataset, prompt.name if prompt else None)
 
 
 def _asserts_latency(trial: Trial) -> bool:
@@ -138,6 +154,11 @@ def _refusal(runner: TrialRunner) -> str | None:
     """Return the reason why the runner's target or scorers rule out reusing trials, or None if they allow it."""
     if runner.target.program and runner.target.program.kind == "http":
         return "checkrein cannot tell whether the code behind an HTTP address has changed."
+    if isinstance(runner.target.program, CommandTarget) and not runner.target.program.runs_local_code:
+        return (
+            "checkrein cannot tell whether the code behind this command has changed. It can for a command that runs "
+            'your own script or executable on this machine, such as "cmd:node agent.mjs".'
+        )
     if any(scorer.is_built_in and scorer.name == "max_latency" for scorer in runner.scorers):
         return "Latency is never reused, and the scorer max_latency needs it."
     return None
@@ -220,6 +241,17 @@ def _saving(run: OpenRun, trials: list[Trial]) -> str:
     age = age_text(run.info.created_ns - min(trial.reused_ns or 0 for trial in trials))
     share = f"{len(trials):,} of the {plural(len(run.trials), 'trial')} of {run.info.name}"
     return f"{share}, which ran up to {age} ago{spent}"
+
+
+def _changed_file(files: OtherFiles, earlier: RunInfo) -> str:
+    """Return the reason why the trials of `earlier` are not reused, if `files` may differ from the ones that it had."""
+    if files.paths is None:
+        return "there are too many files that git does not track to tell whether one of them has changed"
+    name = files.changed_since(earlier.created_ns) or "a file that git does not track, or a package,"
+    return (
+        f"{name} has changed since {earlier.name}, and the target may read it. "
+        "If it is only output, keep it in a folder named logs, or outside the project"
+    )
 
 
 def _obstacle(info: RunInfo, alike: list[RunInfo], same_code: list[RunInfo], sources: list[RunInfo]) -> str:

@@ -229,6 +229,10 @@ class Target:
         code = record_code(Path.cwd(), dataset=dataset, prompt=prompt.name if prompt else None, source=source)
         return dataclasses.replace(code, packages={}) if self.program else code
 
+    def folder(self, version: VersionSpec) -> Path:
+        """Return the folder in which `version` runs."""
+        return Path.cwd()
+
     def named_file(self) -> Path | None:
         """Return the path of the file that defines the target, judging by its `file.py:name`, `module:name` or command.
 

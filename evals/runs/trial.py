@@ -187,6 +187,7 @@ class RunInfo:
     until_decided: bool = False  # whether its results could ever stop it early; a resume never clears this
     stopped_early: bool = False  # whether `--until-decided` skipped the cases that have not run
     reuse_key: str | None = None  # a digest of everything but the cases and scorers that must match for `--reuse`
+    other_files: str | None = None  # a digest of the files outside `code` that the target may read; None if unknown
     recipe: RunSpec | None = None  # None for a run that another tool made
     simulated_user: str | None = None  # its model, parameters and limit of turns, if a case has a goal
     scorer_settings: dict[str, str] = field(default_factory=dict)  # by scorer; an imported score has no entry

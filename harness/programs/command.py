@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from opentelemetry import trace as otel
@@ -28,6 +29,13 @@ BASE_URL_HINT = "A command must call its model at a base URL that it is given, s
 _SHELL_SYNTAX = re.compile(r"\|\|?|&&?|;|<|\d?>>?(&\d)?")
 _SCRIPT = re.compile(r"[\w./\\-]+\.(?:[cm]?[jt]s|py|rb|sh|go|jar|php|exs?|dll)")
 _INSTALLED = re.compile(r"node_modules|\.?venv|python[\d.]*(?:\.exe)?")
+# These programs run a script from its file. Any other program may only be passing the script's name on.
+_INTERPRETER = re.compile(
+    r"python[\d.]*|py|uv|poetry|pipenv|pdm|node|deno|bun|npx|pnpm|yarn|tsx|ts-node|ruby|bundle|php|go|java|dotnet"
+    r"|elixir|(ba|da|z)?sh|env"
+)
+_RUNS_ELSEWHERE = re.compile(r"(?<![\w.-])(docker(-compose)?|podman|nerdctl|kubectl|ssh|curl|wget|uvx|pipx)(?![\w./-])")
+_SHELL_SCRIPT = re.compile(r"#!.*\b(ba|da|z)?sh\b")
 
 
 class CommandTarget(ProgramTarget):
@@ -57,6 +65,24 @@ class CommandTarget(ProgramTarget):
         is_installed = shutil.which(program.name) or any(map(_INSTALLED.fullmatch, program.parts))
         named = [*map(Path, filter(_SCRIPT.fullmatch, self._arguments)), *([] if is_installed else [program])]
         return next((path.resolve() for name in named if os.path.isfile(path := self.folder / name)), None)  # noqa: PTH113
+
+    @property
+    def runs_local_code(self) -> bool:
+        """Whether the command is known to run code from the user's own files.
+
+        That is so if it starts an executable that the user built, or an interpreter with the user's script or module.
+        It is not so for a shell script that hands the work to a container or to another host.
+        """
+        program, source, words = self._arguments[0], self.source, " ".join(self._arguments)
+        is_interpreted = _INTERPRETER.fullmatch(Path(program).name.removesuffix(".exe"))
+        if source is None:
+            module = is_interpreted and re.search(r" -m (\w+)", words)
+            places = (f"{module[1]}.py", module[1], f"src/{module[1]}") if module else ()
+            return any((self.folder / place).exists() for place in places)
+        with suppress(OSError), source.open(errors="replace") as file:
+            if _SHELL_SCRIPT.match(start := file.read(100)) or source.suffix == ".sh":
+                words += f" {start}{file.read()}"
+        return bool(is_interpreted or source == (self.folder / program).resolve()) and not _RUNS_ELSEWHERE.search(words)
 
     async def collect_late_spans(self, observation: Observation) -> None:
         """Return without waiting, since a command has sent all its spans by the time it exits.

@@ -70,6 +70,10 @@ class IsolatedTarget(Target):
         self.name, self.revisions[id(bound)] = bound.name, (bound, version.revision)
         return bound
 
+    def folder(self, version: VersionSpec) -> Path:
+        assert isinstance(version, RevisionVersion)
+        return version.revision.checkout.folder
+
     def code(self, version: VersionSpec, dataset: str, prompt: Prompt | None) -> RunCode:
         assert isinstance(version, RevisionVersion)
         revision, name = version.revision, prompt.name if prompt else None

@@ -1,5 +1,6 @@
 import functools
 import json
+import os
 import shlex
 import sys
 from collections import Counter
@@ -293,3 +294,66 @@ def test_a_changed_setup_prevents_reuse_of_a_command_at_a_revision():
     write({"seeding.py": "def seed(case): return 1_000"})
     del sys.modules["seeding"]
     assert not reused(evaluate("cmd:sh agent.sh", cases(1), **options))
+
+
+@pytest.mark.parametrize("name", ["system.txt", "ignored/faq", ".data/answers.json"])
+@pytest.mark.parametrize("has_git", [True, False])
+def test_a_change_to_an_untracked_file_with_a_plain_name_prevents_reuse(capsys, name, has_git):
+    (commit if has_git else write)({".gitignore": "ignored\n"})
+    write({name: "yes"})
+    options = {"target": lambda _: Path(name).read_text(), "dataset": cases(1)}
+    assert [reused(evaluate(**options, reuse=True)) for _ in range(2)] == [0, 1]
+    write({name: "no"})
+    capsys.readouterr()
+    assert evaluate(**options, reuse=True).scores["exact"].mean == 0
+    assert "has changed since" in capsys.readouterr().err
+    write({name: "never"})
+    evaluate(**options)
+    assert "--reuse" not in capsys.readouterr().err
+
+
+def test_logs_and_the_commands_own_reports_do_not_prevent_reuse(capsys):
+    write({"plain.py": "def answer(text): return 'yes'", "cases.json": json.dumps(cases(1))})
+    command = ["eval", "plain.py:answer", "--dataset", "cases.json", "--floor", "exact=0.5", "--reuse"]
+    checkrein(*command, "--out", "run.json", "--junit", "tests.xml", "--html", "report.html")
+    write({"agent.log": "one call", "logs/calls.txt": "one call", "redirected.json": ""})
+    assert "Reusing 1 of" in checkrein(*command).stderr
+    write({"notes": "Say no."})
+    assert "because notes has changed since" in checkrein(*command).stderr
+
+
+@pytest.mark.parametrize("how", ["editable", "PYTHONPATH"])
+def test_a_change_to_code_outside_the_project_prevents_reuse(monkeypatch, tmp_path_factory, how):
+    library, installed = tmp_path_factory.mktemp("library"), tmp_path_factory.mktemp("installed")
+    if how == "editable":
+        origin = {"url": library.as_uri(), "dir_info": {"editable": True}}
+        (installed / "shared-1.0.dist-info").mkdir()
+        (installed / "shared-1.0.dist-info/direct_url.json").write_text(json.dumps(origin))
+        monkeypatch.syspath_prepend(installed)
+    else:
+        monkeypatch.setenv("PYTHONPATH", str(library))
+    for text, expected in (("LIMIT = 1", 0), ("LIMIT = 1", 1), ("LIMIT = 2", 0)):
+        (library / "shared.py").write_text(text)
+        assert reused(evaluate(lambda _: "yes", cases(1), reuse=True)) == expected
+
+
+@pytest.mark.parametrize(
+    "command", ["docker run image", "docker run image python agent.py", "sh start.sh", "./start", "sh -c 'echo yes'"]
+)
+def test_reuse_is_neither_offered_nor_allowed_for_a_command_whose_code_is_elsewhere(monkeypatch, capsys, command):
+    start = "#!/bin/sh\nexec docker run image"
+    write({"bin/docker": "#!/bin/sh\necho yes", "agent.py": "print('no')", "start.sh": start, "start": start})
+    for name in ("bin/docker", "start"):
+        Path(name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("bin").resolve()), prepend=os.pathsep)
+    monkeypatch.setenv("CHECKREIN_SPAN_WAIT_SECONDS", "0")
+    assert [evaluate(f"cmd:{command}", cases(1)).scores["exact"].mean for _ in range(2)] == [1, 1]
+    assert "--reuse" not in capsys.readouterr().err
+    with pytest.raises(CheckreinError, match="code behind this command"):
+        evaluate(f"cmd:{command}", cases(1), reuse=True)
+
+
+def test_a_command_that_runs_the_projects_own_module_is_reused():
+    write({"own/__main__.py": "print('yes')"})
+    target = f"cmd:{shlex.quote(sys.executable)} -S -m own"
+    assert [reused(evaluate(target, cases(1), reuse=True)) for _ in range(2)] == [0, 1]
