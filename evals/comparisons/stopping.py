@@ -19,6 +19,9 @@ from .gates import Gate, GateRules
 from .results import MAX_MISSING, ComparisonResult
 
 GROWTH_BETWEEN_CHECKS = 1.02  # a full check reads every case, so checking after each one would take quadratic time
+# A loss can grow while a run goes on, and an early stop never sees that. So a stop that calls a loss acceptable needs
+# this many times the usual evidence.
+MARGIN_EVIDENCE_FACTOR = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +77,7 @@ class StoppingTest:
         self._margin, self._gate = rule.margin, gate_rules(rule)
         self._baseline, self._candidate, self._score, self._candidates = baseline, candidate, score, candidates
         self._limits = candidate.ranges.get(score, (0, 1))
+        self._margin_share = (rule.margin or 0) / (self._limits[1] - self._limits[0])
         self._before: list[Trial] = []
         self._after: list[Trial] = []
         self._better, self._worse, self._within_margin = EProcess(), EProcess(), EProcess()
@@ -93,8 +97,8 @@ class StoppingTest:
             self._better.add(new - old, bound=1)
             self._worse.add(old - new, bound=1)
             self._evidence_of_change = max(self._better.evidence, self._worse.evidence)
-        if self._margin and (margin := self._margin / (self._limits[1] - self._limits[0])) < 1:
-            self._within_margin.add(new - old + margin, bound=1 - margin)
+        if 0 < self._margin_share < 1:
+            self._within_margin.add(new - old + self._margin_share, bound=1 - self._margin_share)
 
     def should_stop(self) -> bool:
         """Return whether the cases added so far are enough for the run to stop.
@@ -102,8 +106,8 @@ class StoppingTest:
         Unlike `is_settled`, this usually skips the full comparison, so it is cheap enough to call after every case.
         """
         has_limits = self._gate and (self._gate.floors or self._gate.ratios)  # these can fail without a verdict
-        evidence = max(self._evidence_of_change, self._within_margin.evidence if self._margin else 0)
-        if self.cases < self._next_check or not (has_limits or evidence >= self._needed):
+        may_settle = has_limits or self._evidence_of_change >= self._needed or self._is_well_within_margin()
+        if self.cases < self._next_check or not may_settle:
             return False
         self._next_check = self.cases * GROWTH_BETWEEN_CHECKS
         return self.is_settled()
@@ -120,14 +124,19 @@ class StoppingTest:
         ratios = bool(self._gate and self._gate.ratios)
         result = compare_for_gate(baseline, candidate, self._score, self._margin, self._candidates, ratios)
         metric = result.metrics[0]
+        may_accept = not self._margin or metric.verdict == "better" or self._is_well_within_margin()
         if self._gate is None:
-            return metric.verdict != "inconclusive" and not metric.fragile
+            has_verdict = may_accept if metric.verdict == "equivalent" else metric.verdict != "inconclusive"
+            return has_verdict and not metric.fragile
         if (gate := self._apply_gate(result)) is None:
             return False
         # More cases could still show that a loss which looks smaller than the margin is acceptable.
         may_pass = metric.fragile or (self._margin and (metric.difference or 0) >= -self._margin)
         deciding = gate.checks[1:] if may_pass else gate.checks
-        return gate.outcome == "pass" or any(check.outcome == "fail" for check in deciding)
+        return (gate.outcome == "pass" and may_accept) or any(check.outcome == "fail" for check in deciding)
+
+    def _is_well_within_margin(self) -> bool:
+        return self._within_margin.evidence >= MARGIN_EVIDENCE_FACTOR * self._needed
 
     def _apply_gate(self, result: ComparisonResult | Run) -> Gate | None:
         # A score whose first values are all 0 or 1 seems to have that range, and a higher floor is then refused.

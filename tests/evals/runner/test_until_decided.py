@@ -116,11 +116,11 @@ def test_a_stopped_run_can_be_continued_and_keeps_its_wider_intervals(capsys):
 
 def test_a_margin_settles_equal_versions_and_a_tighter_one_continues_the_run():
     first = compare(*decide([GOOD, SAME], 80, StoppingRule(margin=0.3)), margin=0.3)
-    assert (first.verdict, first.cases) == ("equivalent", 19)
+    assert (first.verdict, first.cases) == ("equivalent", 21)
     assert compare(first.baseline, first.candidate).gate().reason == "stopped_early"
 
     second = compare(*decide([GOOD, SAME], 80, StoppingRule(margin=0.15, gate=True), resume=True), margin=0.15)
-    assert second.gate().outcome == "pass" and 20 < second.cases < 50
+    assert second.gate().outcome == "pass" and 21 < second.cases < 50
 
 
 def test_a_floor_is_settled_by_its_interval_and_not_by_the_mean_so_far():
