@@ -9,6 +9,7 @@ import bisect
 import dataclasses
 import statistics
 import sys
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -42,7 +43,7 @@ def outages(time: Floats) -> Floats:
 class Scenario:
     """Traffic of one task a second. Latency and cost drift along with the rate of failures."""
 
-    wrong: str | None  # the verdict that would be a mistake
+    wrong: str  # the verdict that would be a mistake
     split: Curve = lambda _: 0.5
     failures: Curve = lambda _: 0.1
     harm: float = 0  # the candidate's extra rate of failures
@@ -53,9 +54,10 @@ class Scenario:
     check_seconds: int = 1200
 
 
+LONG = {"tasks": 18_000, "check_seconds": 2400}  # ruling out missing traffic takes the most units
 SCENARIOS = {
-    "equal": Scenario("worse"),
-    "equal-10%": Scenario("worse", split=lambda _: 0.1, tasks=12_000, check_seconds=2400),
+    "equal": Scenario("worse", **LONG),
+    "equal-ramp": Scenario("worse", ramp, drift, check_seconds=2400),
     # With no share, a watch never ends as safe, and a check finds any harm that an earlier check would have found.
     "drift": Scenario("worse", ramp, drift, tells_share=False, check_seconds=7200),
     "outages": Scenario("worse", ramp, outages, tells_share=False, check_seconds=7200),
@@ -71,8 +73,7 @@ SCENARIOS = {
     "margin-drift": Scenario("safe", ramp, lambda time: drift(1 - time), harm=0.05),
     "fall": Scenario("safe", split=lambda _: 0.1, harm=0.2, check_seconds=600),
     "crashes-30%": Scenario("safe", crashes=0.3, check_seconds=600),
-    "crashes-15%": Scenario("safe", crashes=0.15),
-    "crashes-5%": Scenario(None, crashes=0.05),
+    "crashes-5%": Scenario("safe", crashes=0.05, **LONG),
 }
 
 
@@ -112,8 +113,13 @@ class SimulatedStore:
         def place(task: ReleaseTask) -> tuple[int, float]:
             return (task.start_ns - query.since_ns) // period_ns, self._picks[int(task.outcome.trace_id, 16)]
 
-        chosen = {task.user or task.start_ns: task for task in sorted(self._within(query), key=place, reverse=True)}
-        return sorted(chosen.values(), key=lambda task: task.start_ns)[:limit]
+        tasks = self._within(query)
+        chosen = {task.user or task.start_ns: task for task in sorted(tasks, key=place, reverse=True)}
+        visits = Counter((task.user, place(task)[0]) for task in tasks if task.user)
+        return [
+            dataclasses.replace(task, stands_for=visits[task.user, place(task)[0]]) if task.user else task
+            for task in sorted(chosen.values(), key=lambda task: task.start_ns)[:limit]
+        ]
 
     def _within(self, query: ReleaseQuery) -> list[ReleaseTask]:
         first, end = (

@@ -238,13 +238,11 @@ def load_units(db: sqlite3.Connection, rollout_id: str) -> list[Unit]:
 
 def save_units(db: sqlite3.Connection, rollout_id: str, units: Iterable[Unit]) -> None:
     """Append `units` to a rollout's stored units."""
-    db.executemany(
-        "INSERT INTO rollout_units VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-        (
-            (rollout_id, u.name, u.canary, u.share, u.chance, to_json([u.losses, u.unknown_guards, u.earlier]))
-            for u in units
-        ),
-    )
+    rows = []
+    for unit in units:
+        measured = to_json([unit.losses, unit.unknown_guards, unit.earlier, unit.stands_for])
+        rows.append((rollout_id, unit.name, unit.canary, unit.share, unit.chance, measured))
+    db.executemany("INSERT INTO rollout_units VALUES (NULL, ?, ?, ?, ?, ?, ?)", rows)
 
 
 def _load_assigned(db: sqlite3.Connection, rollout_id: str) -> list[AssignedTask]:

@@ -58,6 +58,7 @@ class Unit:
     losses: dict[str, float]  # by the guard's name
     unknown_guards: list[str] = field(default_factory=list)  # guards that could not measure one of its tasks
     earlier: dict[str, list[float]] = field(default_factory=dict)  # the sum and the number of its earlier losses
+    stands_for: int = 1  # in a watch, the number of its tasks from which the tested one was picked
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ them with the canary's guards and for missing traffic (`evidence`, `missing`), a
 
 from .control import WatchRules, step
 from .ledger import WatchLedger
+from .missing import completion_evidence
 from .start import start_watch
 
-__all__ = ["WatchLedger", "WatchRules", "start_watch", "step"]
+__all__ = ["WatchLedger", "WatchRules", "completion_evidence", "start_watch", "step"]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import time
 
 from ...core.display import plural, shorten
@@ -9,11 +10,12 @@ from ...core.workspace import Workspace
 from ...tracing.store import Store
 from .. import tables
 from ..canary import MAX_UNITS
+from ..canary.ramp import rounded
 from ..display import describe_harm, percent
 from ..records import CONTROLLER, Action, Decision, GuardEvidence, RolloutCheck, RolloutStatus
 from .evidence import weigh_evidence
 from .ledger import TaskCounts, WatchLedger
-from .missing import TRAFFIC
+from .missing import TRAFFIC, units_for_safety
 
 RANDOM_SPLIT = "The verdict's error rate of 5% holds only if the split is random."
 MAX_OTHER_TASKS = 200  # a release with no task is taken to be misspelt after this many tasks of other releases
@@ -87,7 +89,7 @@ class WatchRules:
         if not check.alarm and all(guard.verdict == "safe" for guard in check.guards):
             names = ", ".join(guard.name for guard in check.guards)
             safety = f"The candidate was shown to be within the margin on every guard: {names}."
-            missing = f"Less than {percent(check.guards[-1].margin)} of its traffic is missing."
+            missing = f"Missing tasks and extra failures cost it less than {percent(self._plan.margin)} of its tasks."
             return "safe", _join(safety, missing, RANDOM_SPLIT)
         if self._now >= self._status.deadline_ns or check.units >= MAX_UNITS:
             limit = f"limit of {MAX_UNITS:,} units" if check.units >= MAX_UNITS else "time limit (--max-time)"
@@ -151,8 +153,20 @@ class WatchRules:
         return _join(
             "There is no evidence of harm.",
             f"There is not enough evidence of safety on: {undecided}." if undecided else None,
+            self._describe_doubt_about_traffic(check) if undecided == TRAFFIC else None,
             *(f"It cannot be called safe, because {g.name} is unknown: {g.note}." for g in check.guards if g.note),
             check.alarm,
+        )
+
+    def _describe_doubt_about_traffic(self, check: RolloutCheck) -> str:
+        """Say why the guard on missing traffic is the last to decide, and how many units it should need."""
+        doubt = f"The candidate may be losing {percent(self._plan.margin)} of its tasks without a trace."
+        needed = rounded(units_for_safety(check.share, self._plan.margin)) or math.inf
+        if needed > MAX_UNITS:
+            return f"{doubt} Ruling that out takes a more even split, or a wider --margin."
+        return (
+            f"{doubt} If it loses none, ruling that out takes about {needed:,} units at this share, and "
+            f"{check.guards[-1].units:,} have been counted."
         )
 
 

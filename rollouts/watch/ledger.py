@@ -163,7 +163,8 @@ class WatchLedger:
             outcome = assigned.final_outcome(task.outcome, self._plan, task.start_ns + self._window_ns)
             assert outcome  # every outcome is final once its window has passed
             closed = ClosedUnit([assigned], [outcome], chance)
-            self.units.append(closed.to_unit(self.guards))
+            self.units.append(unit := closed.to_unit(self.guards))
+            unit.stands_for = task.stands_for
             if task.is_candidate and has_failed(outcome):
                 count_error(totals.errors, outcome)
                 totals.failed_trace = totals.failed_trace if outcome.status == LOST else trace_id

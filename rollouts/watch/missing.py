@@ -3,8 +3,9 @@
 A release that crashes sends no traces, so it has fewer units than its share of traffic should give it. If a fraction m
 of the candidate's units is missing, the odds that a unit belongs to the candidate are multiplied by 1 - m.
 
-Each test takes one value of m as its hypothesis. It computes the likelihood ratio of each of several alternatives to
-that hypothesis, and averages the ratios. The average is an e-value, so it stays valid however often it is checked.
+The test of harm takes one value of m as its hypothesis. It computes the likelihood ratio of each of several
+alternatives to that hypothesis, and averages the ratios. The average is an e-value, so it stays valid however often it
+is checked. The test of safety counts only completed tasks, so missing tasks and failed tasks share one margin.
 """
 
 import math
@@ -14,16 +15,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import brentq
 
+from ...evals.statistics.non_inferiority import BET_WEIGHTS, BETS, MOST_AT_RISK
 from ...evals.statistics.two_arms import INTERVAL_EVIDENCE, Floats
 from ..canary.evidence import MISMATCH_EVIDENCE
-from ..canary.units import Unit
+from ..canary.units import MAX_TASKS_PER_UNIT, Unit
 from ..display import percent
-from ..plan import EVIDENCE_NEEDED
+from ..plan import EVIDENCE_NEEDED, FAILURES
 from ..records import GuardEvidence, Verdict
 
 TRAFFIC, MEASURE = "traffic", "missing traffic"
-MARGIN_FACTOR = 3  # this makes the guard need about as many units as the guard on failures
-_MAX_MARGIN = 0.99
 _FEWER = (0.9, 0.8, 0.6, 0.3, 0.05)  # factors of the odds, against which the expected odds are tested
 _MORE = (1.1, 1.2, 1.5, 4)
 
@@ -48,7 +48,7 @@ class _Split:
         the hypothesis, and for the `alternatives`. Each alternative is a number by which the hypothesis's odds are
         multiplied.
         """
-        chance = factor * self.share / (1 - self.share + factor * self.share)
+        chance = _chance_with_shortfall(self.share, 1 - factor)
         ratios = np.array(alternatives)[:, None]
         log_wealth = np.cumsum(self.candidate * np.log(ratios) - np.log1p(chance * (ratios - 1)), axis=1)
         evidence: Floats = np.exp(np.minimum(log_wealth, 700)).mean(axis=0)  # exp overflows above 700
@@ -72,7 +72,7 @@ def missing_traffic(units: Sequence[Unit], share: float, margin: float, harm_nee
     """Test whether the candidate has fewer units than its share of traffic should give it.
 
     No real split is exact, so the verdict is "harmful" only if the missing fraction is shown to be above `margin`. It
-    is "safe" if that fraction is shown to be below `MARGIN_FACTOR` times `margin`.
+    is "safe" if the candidate's completed tasks are shown to fall short of its share by less than `margin`.
 
     Args:
         units: The watch's units. Those with a `share` of 0 came while the share was not known, and are left out.
@@ -80,15 +80,16 @@ def missing_traffic(units: Sequence[Unit], share: float, margin: float, harm_nee
         margin: The plan's margin.
         harm_needed: The e-value that shows harm.
     """
-    limits = margin, min(MARGIN_FACTOR * margin, _MAX_MARGIN)
+    limits = margin, margin
     if not share:
         note = "a release that crashes sends no traces, and only --share reveals that"
         return GuardEvidence(TRAFFIC, MEASURE, "unknown", *limits, harm_needed=harm_needed, note=note)
-    if not (counted := [(unit.canary, unit.share) for unit in units if unit.share]):
+    if not (counted := [(unit.canary, unit.share, _completed_tasks(unit)) for unit in units if unit.share]):
         return GuardEvidence(TRAFFIC, MEASURE, "undecided", *limits, harm_needed=harm_needed)
-    split = _Split(*np.array(counted, float).T)
-    harm = float(split.evidence(1 - limits[0], _FEWER).max())
-    safety = float(split.evidence(1 - limits[1], _MORE)[-1])
+    candidate, shares, completed = np.array(counted, float).T
+    split = _Split(candidate, shares)
+    harm = float(split.evidence(1 - margin, _FEWER).max())
+    safety = float(completion_evidence(candidate, shares, completed, margin)[-1])
     excess = _describe_excess(split, share, margin)
     verdict: Verdict = (
         "harmful"
@@ -116,6 +117,44 @@ def missing_traffic(units: Sequence[Unit], share: float, margin: float, harm_nee
         safety_needed=EVIDENCE_NEEDED,
         note=excess,
     )
+
+
+def completion_evidence(candidate: Floats, share: Floats, completed: Floats, margin: float) -> Floats:
+    """Return the evidence that the candidate's completed tasks fall short of its share by less than `margin`.
+
+    The result holds the e-value as it stood after each unit. Each unit is a bet that it belongs to the candidate, at
+    the odds that a shortfall of `margin` would give. The bet is in proportion to the unit's completed tasks.
+
+    Args:
+        candidate: For each unit, 1 if it went to the candidate, and otherwise 0.
+        share: For each unit, the share of traffic that the candidate should have had at that time.
+        completed: For each unit, its number of completed tasks, from 0 to `MAX_TASKS_PER_UNIT`.
+        margin: The accepted shortfall, as a fraction of the tasks that the baseline would have completed.
+    """
+    chance = _chance_with_shortfall(share, margin)
+    total, squares = (1 + np.cumsum(values) - values for values in (completed, completed * completed))
+    best = (share - chance) / (chance * (1 - chance)) * total / squares  # for a candidate that loses nothing
+    stakes = np.minimum(best, MOST_AT_RISK / (MAX_TASKS_PER_UNIT * chance))
+    log_wealth = np.cumsum(np.log1p(np.outer(BETS, stakes * completed * (candidate - chance))), axis=1)
+    evidence: Floats = np.array(BET_WEIGHTS) @ np.exp(np.minimum(log_wealth, 700))  # exp overflows above 700
+    return evidence
+
+
+def units_for_safety(share: float, margin: float) -> float:
+    """Estimate how many units it takes to show that a candidate with `share` of the traffic loses no tasks."""
+    chance = float(_chance_with_shortfall(np.array(share), margin))
+    growth = share * math.log(share / chance) + (1 - share) * math.log((1 - share) / (1 - chance))
+    return math.log(EVIDENCE_NEEDED) / growth if growth > 0 else math.inf
+
+
+def _chance_with_shortfall(share: Floats, shortfall: float) -> Floats:
+    """Return the chance that a task which arrives is the candidate's, if it loses the fraction `shortfall`."""
+    return (1 - shortfall) * share / (1 - shortfall * share)
+
+
+def _completed_tasks(unit: Unit) -> float:
+    """Estimate how many of the unit's tasks completed, from the one that was picked at random."""
+    return min(unit.stands_for, MAX_TASKS_PER_UNIT) * (1 - unit.losses[FAILURES])
 
 
 def _describe_excess(split: _Split, share: float, margin: float) -> str | None:

@@ -31,10 +31,14 @@ class ReleaseCount:
 
 @dataclass(frozen=True)
 class ReleaseTask:
-    """A task of the baseline or the candidate release."""
+    """A task of the baseline or the candidate release.
+
+    `stands_for` is the number of tasks from which it was picked: those of its user or conversation in the same period.
+    """
 
     is_candidate: bool
     start_ns: int
     user: str | None
     conversation: str | None
     outcome: TaskOutcome
+    stands_for: int = 1

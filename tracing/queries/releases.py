@@ -39,13 +39,14 @@ def release_tasks(snapshot: Snapshot, query: ReleaseQuery, period_ns: int, limit
     outcome.
     """
     tasks, parameters = _tasks(snapshot, query, query.until_ns)
+    unit = """coalesce('u' || "user", 'c' || conversation, trace_id)"""
+    period = f"(trace_start_ns - {query.since_ns:d}) // {period_ns:d}"
     chosen = f"""
-        SELECT trace_id, "user", conversation, side, trace_start_ns, status, otel_kind IN ({_ENTRY_KINDS}) AS is_entry
+        SELECT trace_id, "user", conversation, side, trace_start_ns, status, otel_kind IN ({_ENTRY_KINDS}) AS is_entry,
+            stands_for
         FROM (
-            SELECT *, row_number() OVER (
-                PARTITION BY coalesce('u' || "user", 'c' || conversation, trace_id)
-                ORDER BY (trace_start_ns - {query.since_ns:d}) // {period_ns:d}, md5_number_upper(trace_id)
-            ) AS place
+            SELECT *, row_number() OVER (PARTITION BY {unit} ORDER BY {period}, md5_number_upper(trace_id)) AS place,
+                count(*) OVER (PARTITION BY {unit}, {period}) AS stands_for
             FROM ({tasks}) WHERE side IS NOT NULL
         ) WHERE place = 1 ORDER BY trace_start_ns, trace_id LIMIT {limit:d}
     """
@@ -59,8 +60,8 @@ def release_tasks(snapshot: Snapshot, query: ReleaseQuery, period_ns: int, limit
         outcome = ended[row["trace_id"]]
         if row["is_entry"]:  # it stands for the whole task, even if its parent is in a gateway that sends no spans
             outcome = replace(outcome, status=row["status"])
-        is_candidate = row["side"] == "candidate"
-        found.append(ReleaseTask(is_candidate, row["trace_start_ns"], row["user"], row["conversation"], outcome))
+        is_candidate, start_ns = row["side"] == "candidate", row["trace_start_ns"]
+        found.append(ReleaseTask(is_candidate, start_ns, row["user"], row["conversation"], outcome, row["stands_for"]))
     return found
 
 

@@ -100,10 +100,10 @@ def test_a_release_that_fails_more_is_worse_and_wait_exits_with_1(backend, earli
 
 
 def test_an_equal_release_is_safe_with_a_share_and_wait_exits_with_0(backend, earlier):
-    earlier.send(600)
+    earlier.send(900)
     result = checkrein_json(*WATCH, *WIDE, "--share", "50%", "--since", "3h", "--wait")
     assert (result["state"], result["share"]) == ("safe", 0.5)
-    assert "Less than 60% of its traffic is missing." in result["reason"]
+    assert "Missing tasks and extra failures cost it less than 20% of its tasks." in result["reason"]
 
 
 def test_with_no_share_nothing_is_called_safe_and_wait_exits_with_3(earlier):
@@ -116,13 +116,16 @@ def test_with_no_share_nothing_is_called_safe_and_wait_exits_with_3(earlier):
 
 
 def test_every_default_guard_can_pass_and_a_share_can_be_given_later(live):
-    checkrein(*WATCH)
+    checkrein(*WATCH, "--margin", "0.15")
     live.send(1500, failures=(0.01, 0.01))
     status = live.check()
     assert verdicts(status) == {"failures": "safe", "latency": "safe", "cost": "safe", "traffic": "unknown"}
     assert (status.rollout.state, "only --share reveals that" in status.reason) == ("running", True)
-    assert "keeps its evidence" in checkrein(*WATCH, "--share", "0.5").stderr
-    live.send(3500, failures=(0.01, 0.01))
+    assert "keeps its evidence" in checkrein(*WATCH, "--margin", "0.15", "--share", "0.5").stderr
+    live.send(700, failures=(0.01, 0.01))
+    assert "may be losing 15% of its tasks without a trace" in (reason := live.check().reason)
+    assert "takes about 910 units at this share" in reason
+    live.send(2800, failures=(0.01, 0.01))
     assert (live.check().rollout.id, use(Rollouts).status("support").rollout.state) == (status.rollout.id, "safe")
 
 
@@ -168,6 +171,19 @@ def test_missing_traffic_is_harm_only_with_a_share(live, crashes):
     assert "Its traffic is going missing" in status.reason
     checkrein(*WATCH, *WIDE, "--since", "1h")
     assert live.check().rollout.state == "running"
+
+
+@pytest.mark.both_engines
+@pytest.mark.parametrize(("kept", "verdict"), [(4, "safe"), (2, "undecided")])
+def test_tasks_lost_from_users_who_had_other_tasks_keep_a_release_from_being_safe(live, kept, verdict):
+    checkrein(*WATCH, *WIDE, "--margin", "0.4", "--share", "50%")
+    tasks = []
+    for number in range(300):
+        live.now += SECOND
+        release, count = ("v2", kept) if number % 2 == 0 else ("v1", 4)
+        tasks += [live.task(release, more={names.USER: f"u{number}"}) for _ in range(count)]
+    keep(*tasks)
+    assert verdicts(live.check()) == {"failures": "safe", "traffic": verdict}
 
 
 def test_a_deployment_gets_time_to_start_and_to_change_its_share(live):
