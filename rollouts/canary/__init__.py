@@ -10,6 +10,18 @@ Add its name to the built-in ones in `rollouts/plan.py`, so that no `--metric` c
 """
 
 from .control import CanaryRules, step
+from .guards import CALIBRATION_TASKS, BaselineProfile, build_guards
+from .ledger import SettingsFinding
 from .ramp import MAX_UNITS
+from .units import Unit
 
-__all__ = ["MAX_UNITS", "CanaryRules", "step"]
+__all__ = [
+    "CALIBRATION_TASKS",
+    "MAX_UNITS",
+    "BaselineProfile",
+    "CanaryRules",
+    "SettingsFinding",
+    "Unit",
+    "build_guards",
+    "step",
+]

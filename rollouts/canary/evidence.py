@@ -36,6 +36,8 @@ class Evidence:
         self._chance = np.array([unit.chance for unit in units], float)
         self._share = np.array([unit.share for unit in units], float)
         self._losses = {g.name: np.array([u.losses.get(g.name, math.nan) for u in units], float) for g in guards}
+        self._with_unknown = [unit for unit in units if unit.unknown_guards]
+        self._with_earlier = [(place, unit) for place, unit in enumerate(units) if unit.earlier]
         self._safety_tests: dict[str, NonInferiorityTest] = {}
         self._safety: dict[tuple[str, float], float] = {}  # by the guard's name and the margin
 
@@ -109,7 +111,7 @@ class Evidence:
         One reason is that no unit has the score that the guard reads. That reason is given only once there are at least
         `min_units` units.
         """
-        unknown = [unit.canary for unit in self._units if guard.name in unit.unknown_guards]
+        unknown = [unit.canary for unit in self._with_unknown if guard.name in unit.unknown_guards]
         for arm, arm_name in ((True, "candidate"), (False, "baseline")):
             if (count := unknown.count(arm)) > guard.max_unknown_share * (size := int((self._canary == arm).sum())):
                 return f"{count:,} of the {arm_name}'s {plural(size, 'unit')} {guard.advice}"
@@ -150,7 +152,7 @@ class Evidence:
         if guard.name not in self._safety_tests:
             measured, arms = self._measured(guard), self._arms(guard)
             earlier = np.zeros((len(self._units), 2))
-            for place, unit in enumerate(self._units):
+            for place, unit in self._with_earlier:
                 if guard.name in unit.earlier:
                     earlier[place] = unit.earlier[guard.name]
             residual = arms.loss - predict_losses(arms.loss, earlier[measured, 0], earlier[measured, 1])
