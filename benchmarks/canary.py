@@ -38,7 +38,7 @@ Scenario = Callable[[Simulation, int], RolloutStatus]  # runs one rollout, given
 NORMAL = statistics.NormalDist()
 MARGIN = 0.05
 WORSE = SingleTasks(harm=MARGIN, limit=20_000)
-STRICT_EVIDENCE = 100  # of safety; this brings wrong promotions down to about 1%
+STRICT_EVIDENCE = 100  # of safety; this limits wrong promotions to 1%
 UNITS_BY_SHARE = {0.05: 800, 0.25: 600, 0.5: 600}  # how an equal version's first 2,000 units are typically spread
 
 

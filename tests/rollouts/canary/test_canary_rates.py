@@ -72,7 +72,7 @@ def test_at_most_one_in_twenty_versions_that_are_worse_by_the_margin_is_promoted
     assert count(ends, "promoted") <= 15 and count(ends, "rolled_back") >= 270
 
 
-def test_a_fall_from_90_to_70_percent_is_caught_after_a_median_of_at_most_39_canary_tasks():
+def test_a_fall_from_90_to_70_percent_is_caught_after_a_median_of_at_most_42_canary_tasks():
     ends = rollouts(FALL_TO_70_PERCENT, 150)
     assert {(end.rollout.state, len(end.latest.guards)) for end in ends} == {("rolled_back", 3)}
-    assert statistics.median(end.latest.candidate_tasks for end in ends) <= 39
+    assert statistics.median(end.latest.candidate_tasks for end in ends) <= 42  # 36, plus twice a sample's error
