@@ -63,7 +63,7 @@ def test_a_canary_that_format_1_stored_goes_on_with_its_count(sim):
     sim.start().run(lambda *_: sim.task(), batch=200, limit=200)
     sql("UPDATE rollouts SET plan = json_set(plan, '$.ramp_after', 100)")
     sql("UPDATE rollouts SET latest = json_remove(latest, '$.seconds_needed')")
-    sql("UPDATE rollout_units SET losses = json_remove(losses, '$[2]')")
+    sql("UPDATE rollout_units SET losses = json_remove(losses, '$[3]', '$[2]')")
     status = sim.run(lambda *_: sim.task(), batch=1000)
     assert (status.rollout.state, status.latest.units) == ("promoted", sim.sent)
     assert ramps(status)[0].evidence.candidate_units >= 100
