@@ -13,7 +13,7 @@ KeyScope = Literal["ingest", "memory", "read", "run", "approve", "work", "admin"
 # The key scopes that running agents use. Their operations are short, and the server never queues them behind reports.
 AGENT_SCOPES: frozenset[KeyScope] = frozenset({"ingest", "memory", "work"})
 
-DEFAULT_PROJECT = "default"  # the project whose workspace is the host's own
+DEFAULT_PROJECT = "default"  # the project that uses the main workspace, and has no folder under projects/
 
 # A key that is sent to the server in place of CHECKREIN_API_KEY. `backend.using_key` sets it.
 key_override: ContextVar[str] = ContextVar("checkrein_key", default="")
@@ -38,12 +38,13 @@ def check_scopes(held: Collection[KeyScope], allowed: Collection[KeyScope], also
 
 @dataclass(frozen=True)
 class Caller:
-    """Who called a service's operation: on a server an API key, and on a local workspace this process's user.
+    """Who called a service's operation. On a server this is usually an API key. Locally it is this process's user.
 
     Attributes:
-        name: The key's name, or else a login name.
-        project: The project in which the scopes apply.
-        project_id: If given, the caller has no access to a later project of the same name.
+        name: The key's name, or a login name if the caller has no key.
+        project: The name of the project in which the caller acts, and in which `scopes` apply.
+        project_id: That project's id, or "". With an id, the caller gets no access to a new project that is created
+            under the same name after this one is deleted.
         server_wide: Whether the caller may manage projects, and act in any of them.
     """
 

@@ -98,7 +98,10 @@ class AuditLog(Service):
 
     @operation("read")
     def events(self, subject: str = "", limit: int = 50, kinds: list[str] | None = None) -> list[AuditEvent]:
-        """Return the latest events whose subject starts with `subject`, oldest first. `kinds` selects some kinds."""
+        """Return the latest `limit` events whose subject starts with `subject`, oldest first.
+
+        If `kinds` is given, only events of those kinds are returned.
+        """
         of_kinds = f"kind IN ({', '.join('?' * len(kinds))}) AND " if kinds else ""
         with self.catalog.read() as db:
             query = f"SELECT * FROM audit WHERE {of_kinds}substr(subject, 1, ?) = ? ORDER BY number DESC LIMIT ?"

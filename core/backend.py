@@ -88,7 +88,7 @@ class Backend(Hashable, Protocol):
         """Return a context manager within which services from `use` are called with the API key `secret`.
 
         The dashboard uses this to act for a visitor, in the key's project. If `enforces_scopes` is false, the backend
-        does not check the key's permissions, so the caller must check them.
+        does not check the key's scopes, so the code that uses this method must check them.
         """
 
 

@@ -31,8 +31,8 @@ _in_use: dict[sqlite3.Connection, int] = {}  # the id of the process that took e
 class Catalog:
     """Transactions on a workspace's catalog. The file is created at the first write, and migrated when it is opened.
 
-    If `project` names the catalog's project, the file is never created. A missing file then means that the project was
-    deleted, and raises NotFoundError.
+    For any project but the default one, pass the project's name as `project`. This object then never creates the file.
+    If the file is missing, the project has been deleted, so reads and writes raise NotFoundError.
     """
 
     def __init__(self, path: Path, project: str | None = None) -> None:
@@ -96,7 +96,11 @@ class Catalog:
             self.erase_deleted()
 
     def create(self) -> None:
-        """Create the workspace if it does not exist. The catalog file appears atomically."""
+        """Create the workspace if it does not exist. The catalog file appears atomically.
+
+        If this object was given a `project` and the file is missing, raise NotFoundError instead, since that project
+        has been deleted.
+        """
         if not self.path.exists():
             if self._project:
                 raise NotFoundError(f"The project {self._project} has been deleted.")
@@ -104,7 +108,10 @@ class Catalog:
                 self._create()
 
     def close(self) -> None:
-        """Close this process's idle connections to the workspace. They would keep a deleted file on the disk."""
+        """Close this process's idle SQLite connections to the files in the workspace's folder.
+
+        An open connection would keep a deleted file's data on the disk. The catalog can still be used afterwards.
+        """
         with delay_forks(), _idle_lock:
             for entry in [each for each in _idle if each[0][0].parent == self.path.parent]:
                 _idle.remove(entry)

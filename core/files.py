@@ -33,14 +33,14 @@ def read_bytes(path: Path) -> bytes:
 
 
 def is_gzip(path: Path) -> bool:
-    """Return whether `read_bytes` decompresses the file at `path`. It is False for a file that cannot be read."""
+    """Return whether the file at `path` starts as gzip data does. Return False if the file cannot be read."""
     with contextlib.suppress(OSError), path.open("rb") as file:
         return file.read(2) == _GZIP_START
     return False
 
 
 def is_blank(content: bytes) -> bool:
-    """Return whether a file's content is at most a byte order mark and white space."""
+    """Return whether a file's content is empty, apart from white space and a byte order mark."""
     return not content.removeprefix(b"\xef\xbb\xbf").strip()
 
 
@@ -74,9 +74,11 @@ def write_text(path: Path, text: str) -> None:
 
 
 def replace_content(path: Path, before: bytes, after: bytes) -> None:
-    """Replace a file's content in one step, so that a reader or a crash finds either all of it or none of it.
+    """Replace the content of the file `path` with `after`, atomically. The file keeps its permissions.
 
-    The file keeps its permissions. Raise `ConflictError` if its content is not `before`.
+    The file always holds either the whole old content or the whole new content, even after a crash. `before` is the
+    content that the caller read earlier. If the file no longer holds `before`, raise `ConflictError` and change
+    nothing.
     """
     target = path.resolve()
     try:
@@ -104,9 +106,10 @@ def replace_content(path: Path, before: bytes, after: bytes) -> None:
 
 @contextlib.contextmanager
 def folder_lock(folder: Path) -> Iterator[None]:
-    """Keep other threads and processes that take this lock waiting, without putting a lock file in a user's folder.
+    """Hold an exclusive lock on `folder` during the block. Other threads and processes that want the lock wait.
 
-    Windows and some network file systems cannot lock a folder, and there the block runs at once.
+    The folder itself is locked, so no lock file appears among the user's files. Windows and some network file systems
+    cannot lock a folder, and there the block runs without a lock.
     """
     with contextlib.ExitStack() as stack:
         if sys.platform != "win32":

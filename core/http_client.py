@@ -78,9 +78,10 @@ def request_once(
 
 
 def health_status(url: str, *, timeout: float) -> int | None:
-    """Return the HTTP status of a health check on this machine, or None if no response came.
+    """Send a GET request to `url`, a health check on this machine. Return the HTTP status, or None if no response came.
 
-    An HTTPS server's certificate is not verified. It need not name this address, and the request carries no secret.
+    An HTTPS server's certificate is not verified, because the certificate may not list the local address in `url`. That
+    is safe, since the request carries no secret.
     """
     address = urlsplit(url)
     connection = http.client.HTTPConnection(address.netloc, timeout=timeout)

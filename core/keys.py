@@ -26,8 +26,8 @@ class Key:
 class Keys(Service):
     """The workspace's API keys. A key is active until it is revoked.
 
-    A secret is `ck_ID_RANDOM`. In a project other than the default one it ends in `_PROJECT`, which says where to look
-    the key up.
+    A key's secret has the form `ck_ID_RANDOM`. In any project but the default one, the form is `ck_ID_RANDOM_PROJECT`.
+    The project's name tells the server which project's catalog holds the key.
     """
 
     @operation()
@@ -73,22 +73,25 @@ class Keys(Service):
 
     @operation(*get_args(KeyScope))
     def caller(self) -> Caller:
-        """Return who is calling this operation: the caller's API key or else the local user, and the project."""
+        """Return the `Caller` of this operation, so that a client can learn its own name, scopes and project."""
         return replace(current_caller(), project=self.workspace.project_name)
 
     def holder_of(self, key: Key) -> Caller:
-        """Return the caller who has this key of the workspace."""
+        """Return the `Caller` that stands for anyone who uses `key`, which is one of this workspace's keys."""
         return Caller(key.name, key.scopes, True, self.workspace.project_name, self.workspace.project_id)
 
     def by_digest(self) -> dict[str, Caller]:
-        """Return the holders of the active keys, by the hashes of the secrets."""
+        """Return a dict that maps the hash of each active key's secret to the `Caller` for that key."""
         with self.catalog.read() as db:
             rows = db.execute("SELECT * FROM api_keys WHERE revoked_ns IS NULL")
             return {row["digest"]: self.holder_of(_to_key(row)) for row in rows}
 
 
 def project_in(secret: str) -> str | None:
-    """Return the name of the project that a secret claims to belong to, or None if it names no project."""
+    """Return the project name at the end of an API key's secret, without checking that the key or the project exists.
+
+    Return None if the secret has no project name. The default project's keys and server-wide keys have none.
+    """
     parts = secret.split("_")
     return parts[3] if len(parts) == 4 and parts[0] == "ck" else None
 

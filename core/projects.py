@@ -1,7 +1,7 @@
-"""Finding this host's projects and their keys, and acting in a project.
+"""Finding this host's projects and their API keys, and running code in a chosen project.
 
-Each project is a workspace of its own, and `workspace.py` describes the folders. Code that calls `use` or
-`current_workspace` therefore needs to know nothing about projects. `server/project_admin.py` creates and deletes them.
+Each project is a workspace of its own, so code that calls `use` or `current_workspace` needs to know nothing about
+projects. `workspace.py` describes the projects' folders, and `server/project_admin.py` creates and deletes projects.
 """
 
 import time
@@ -58,7 +58,10 @@ def acting_as(caller: Caller) -> Iterator[None]:
 
 
 def find_caller(secret: str) -> Caller | None:
-    """Return the holder of the active API key that has this secret, in whichever project. Return None if none has."""
+    """Return the `Caller` for the active API key that has this secret, or None if there is no such key.
+
+    The key may belong to any project, or be a server-wide key.
+    """
     with suppress(NotFoundError):
         keys = Keys(project_workspace(project_in(secret) or DEFAULT_PROJECT))
         if key := keys.find(secret):
@@ -70,7 +73,10 @@ def find_caller(secret: str) -> Caller | None:
 
 
 def server_wide_keys() -> Keys:
-    """Return the server-wide keys. They are in a catalog of their own, so that no project's operations reach them."""
+    """Return the `Keys` service that holds the server-wide keys.
+
+    These keys are in a catalog of their own, so that no project's operations can list, create or revoke them.
+    """
     return _server_wide_keys(host_workspace())
 
 
@@ -80,7 +86,11 @@ def _server_wide_keys(host: Workspace) -> Keys:
 
 
 def release_idle_projects() -> None:
-    """Free the memory of the projects that are idle or deleted. If this ran a moment ago, do nothing."""
+    """Drop the large caches and close the connections of each project that is idle or deleted.
+
+    The default project is left alone. This is cheap to call often, because it does its work at most once every
+    `_RELEASE_PAUSE_SECONDS`.
+    """
     global _next_release
     if (now := time.monotonic()) < _next_release:
         return

@@ -136,7 +136,7 @@ class RemoteBackend:
 
 
 def _advice(error: urllib3.exceptions.HTTPError, url: str) -> str:
-    """Return what to try after a request to the server at `url` got no response."""
+    """Return advice for the user on what to try, after a request to the server at `url` failed with `error`."""
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
         return f"Use a host name that its certificate lists. For a private authority, set {CA_VARIABLE}."
     if "WRONG_VERSION_NUMBER" in str(error):

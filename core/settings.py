@@ -227,7 +227,7 @@ class Settings(BaseSettings):
 
     env: str | None = None
     record_model_calls: bool = True  # at the HTTP layer
-    span_wait_seconds: float = Field(default=7, ge=0, allow_inf_nan=False)  # for an HTTP target's late spans
+    span_wait_seconds: float = Field(default=7, ge=0, allow_inf_nan=False)  # to wait for an HTTP target's spans
     prices: dict[str, ModelPrice] = {}
     tool_prices: dict[str, Dollars] = {}
     privacy: PrivacySettings = PrivacySettings()
@@ -269,7 +269,10 @@ class _FileSettings(Settings):
 
 
 def load_settings(path: Path | None, *, only_file: bool = False) -> Settings:
-    """Read the settings from a file, if there is one, and from the environment. Raise CheckreinError if any is bad."""
+    """Read the settings from the file `path`, if it is not None, and from the environment.
+
+    With `only_file`, the environment is ignored. Raise CheckreinError if any setting is invalid.
+    """
     place = str(path) if only_file else f"{path} or a CHECKREIN_* variable" if path else "A CHECKREIN_* variable"
     given = {name.lower(): value for name, value in _read_toml(path).items()} if path else {}
     try:

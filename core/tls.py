@@ -14,7 +14,7 @@ CA_VARIABLE = "CHECKREIN_CA_FILE"
 
 @dataclass(frozen=True)
 class Certificate:
-    """The PEM files of a server's certificate chain and private key. They may be one file."""
+    """The paths of the PEM files that hold a server's certificate chain and private key. One file may hold both."""
 
     chain_file: Path
     key_file: Path
@@ -49,7 +49,10 @@ class Certificate:
 
 
 def client_context() -> ssl.SSLContext:
-    """Return the TLS settings for calling a checkrein server: trust the system's authorities and CHECKREIN_CA_FILE."""
+    """Return the TLS settings for calling a checkrein server.
+
+    The client trusts the system's certificate authorities, and also those in the file that CHECKREIN_CA_FILE names.
+    """
     return _client_context(os.environ.get(CA_VARIABLE, "").strip(), os.environ.get("SSL_CERT_FILE"))
 
 

@@ -1,9 +1,11 @@
 """The workspace: the folder of stored data, and its settings.
 
-The folder is searched for in the current directory and then in its parents, as git searches for a repository. That
-workspace is the host's own, and is the default project. Each other project has a folder `projects/NAME` inside it, with
-its own settings and its own workspace, `workspace-ID`. The id is random, so a new project never gets the data, the
-caches or the pending requests of a deleted project that had the same name.
+The folder is searched for in the current directory and then in its parents, as git searches for a repository. The
+workspace that is found is called the host's workspace, and it holds the data of the default project.
+
+Each other project has a folder `projects/NAME` inside the host's workspace. That folder holds the project's settings,
+and the project's own workspace, a folder named `workspace-ID`. The id is random, so a new project never gets the data,
+the caches or the pending requests of a deleted project that had the same name.
 """
 
 from __future__ import annotations
@@ -42,7 +44,7 @@ PROJECT_VARIABLE = "CHECKREIN_PROJECT"
 
 _PROJECT_HOME = re.compile(HOME_PREFIX + "([0-9a-f]{12})")
 _entered: ContextVar[Workspace | None] = ContextVar("checkrein_workspace", default=None)
-open_projects: dict[Path, Workspace] = {}  # the projects' workspaces that this process has used, by their homes
+open_projects: dict[Path, Workspace] = {}  # the project workspaces that this process has used, keyed by `home`
 
 
 class Workspace:
@@ -84,7 +86,11 @@ class Workspace:
 
     @property
     def project(self) -> Path:
-        """The folder of checkrein.toml, or `start` if there is none. Paths in the settings are relative to it."""
+        """The folder to which paths in the settings are relative.
+
+        For the default project, this is the folder of checkrein.toml, or `start` if there is no such file. For any
+        other project, it is the project's folder, `projects/NAME`.
+        """
         if self.project_id:
             return self.home.parent
         return self.settings_file.parent if self.settings_file else self.start
@@ -94,13 +100,16 @@ class Workspace:
         """The current settings. They are reloaded when they change, so an edit reaches a running process."""
         path = self.settings_file
         if self.project_id and not path:
-            self.catalog.create()  # raises if the project was deleted, since its privacy rules are then gone too
+            self.catalog.create()  # raises for a deleted project, which must not run without its privacy rules
         variables = tuple((name, os.environ[name]) for name in os.environ if name.startswith("CHECKREIN_"))
         status = path.stat() if path else None
         return _load(path, bool(self.project_id), (variables, status and (status.st_mtime_ns, status.st_size)))
 
     def release(self) -> None:
-        """Drop the caches and connections that are kept only until the workspace is idle."""
+        """Free the memory and the files that an idle workspace does not need. The workspace can still be used.
+
+        This drops the results that `per_workspace` cached with `until_idle`, and closes the catalog's idle connections.
+        """
         self._kept_until_idle, self.released_at = {}, time.monotonic()
         self.catalog.close()
 
@@ -108,10 +117,14 @@ class Workspace:
 def per_workspace(
     function: Callable[Concatenate[Workspace, P], T], *, until_idle: bool = False
 ) -> Callable[Concatenate[Workspace, P], T]:
-    """Cache a function's results on the workspace that is its first argument. Any other arguments must be positional.
+    """Return a cached version of `function`, whose first argument is a workspace.
 
-    Unlike a cache of fixed size, this loses no state when a server has many projects. With `until_idle`, a result is
-    dropped when its project is idle. Use that for anything large.
+    The results are stored on that `Workspace` object. So, unlike in a cache of fixed size, no result is evicted when a
+    server has many projects. Pass any other arguments by position, because keyword arguments are not part of the cache
+    key.
+
+    With `until_idle`, the results are dropped by `Workspace.release`, which is called when a project is idle. Use
+    `until_idle` for any large result.
     """
 
     def cached(workspace: Workspace, /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -122,10 +135,12 @@ def per_workspace(
 
 
 def current_workspace() -> Workspace:
-    """Return the workspace that `in_workspace` has entered, or else the one that the environment names.
+    """Return the workspace that the calling code should use.
 
-    That is the workspace at CHECKREIN_HOME, or the nearest one at or above the current folder. If CHECKREIN_PROJECT is
-    set, it is that project of that workspace.
+    Within an `in_workspace` block, this is the workspace that was entered. Otherwise it is the workspace at
+    CHECKREIN_HOME or, without that variable, the nearest workspace at or above the current folder. If CHECKREIN_PROJECT
+    names a project and CHECKREIN_URL is not set, that project's workspace is returned in place of the one that was
+    found.
     """
     if entered := _entered.get():
         return entered
@@ -143,7 +158,7 @@ def host_workspace() -> Workspace:
 
 @contextmanager
 def in_workspace(workspace: Workspace) -> Iterator[None]:
-    """Make `current_workspace` return `workspace` within this block. A new thread does not inherit that."""
+    """Make `current_workspace` return `workspace` within this block. Threads started in the block are not affected."""
     token = _entered.set(workspace)
     try:
         yield
@@ -152,15 +167,21 @@ def in_workspace(workspace: Workspace) -> Iterator[None]:
 
 
 def entered_project() -> str:
-    """Return the name of the project that `in_workspace` has entered, for logs."""
+    """Return the current project's name for a log line, without searching for a workspace.
+
+    Within an `in_workspace` block, this is the project that was entered. Otherwise it is the default project.
+    """
     return entered.project_name if (entered := _entered.get()) else DEFAULT_PROJECT
 
 
 def project_workspace(name: str, project_id: str = "") -> Workspace:
-    """Return the workspace of one of this host's projects. If `project_id` is given, the project need not exist.
+    """Return the workspace of this host's project `name`.
+
+    If `project_id` is given, the workspace's path is built from the name and the id, without checking that the project
+    exists.
 
     Raises:
-        NotFoundError: If no project has this name.
+        NotFoundError: If `name` is not a valid project name, or if no id is given and no project has this name.
     """
     host = host_workspace()
     if name == DEFAULT_PROJECT:
@@ -175,7 +196,10 @@ def project_workspace(name: str, project_id: str = "") -> Workspace:
 
 
 def project_home_in(folder: Path) -> Path | None:
-    """Return the home of the workspace in a project's folder, or None if `folder` is not a project's."""
+    """Return the path of the `workspace-ID` folder inside `folder`, if `folder` is a project's `projects/NAME` folder.
+
+    Return None for any other folder, and for a project's folder that holds no workspace with a catalog.
+    """
     if folder.parent.name != PROJECTS_NAME:
         return None
     homes = (home for home in folder.glob(f"{HOME_PREFIX}*") if _project_id(home))
@@ -189,7 +213,11 @@ def _project_id(home: Path) -> str:
 
 @per_workspace
 def _chosen_project(_found: Workspace, name: str) -> Workspace:
-    """Return the project that CHECKREIN_PROJECT names. Warn about the variables that do not apply to it."""
+    """Return the workspace of the project `name`, which is the value of CHECKREIN_PROJECT.
+
+    Only the default project takes settings from CHECKREIN_* variables. For any other project, warn if such variables
+    are set. `_found` is used only by `per_workspace`, to hold the cached result.
+    """
     from .settings import Settings
 
     workspace, prefix = project_workspace(name), "CHECKREIN_"

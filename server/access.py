@@ -24,7 +24,7 @@ class Access:
     """Decides whether a request may reach the server, and identifies its caller."""
 
     needs_keys: bool
-    find_key: Callable[[str], Caller | None]  # returns the holder of the active key that has a secret
+    find_key: Callable[[str], Caller | None]  # takes a secret, and returns the caller if that key is active
 
     def check_origin(self, headers: Mapping[str, str]) -> None:
         """Raise AccessError if the request comes from a web page of another site.
@@ -45,7 +45,11 @@ class Access:
             raise AccessError(f"Pages of {origin!r} may not call this server. Send from your application's back end.")
 
     def caller(self, headers: Mapping[str, str]) -> Caller:
-        """Identify the caller of a request, and the caller's project, by the API key in its `headers`."""
+        """Identify the caller of a request, and the caller's project, by the API key in its `headers`.
+
+        The header `PROJECT_HEADER` may ask for a project other than the key's own. That raises AccessError unless the
+        key is server-wide.
+        """
         caller = self._identify(headers)
         wanted = unquote(headers.get(PROJECT_HEADER.lower(), "")) or caller.project
         if wanted == caller.project:
@@ -56,10 +60,11 @@ class Access:
         raise AccessError(f"The project {wanted[:100]!r} needs a key of its own, and {held}.")
 
     def _identify(self, headers: Mapping[str, str]) -> Caller:
-        """Return the holder of the request's API key.
+        """Return the `Caller` for the request's API key. If a valid key is needed but absent, raise KeyNeededError.
 
-        A server that requires no keys gives every user of this machine every permission in the default project. Its
-        other projects still need keys. So it refuses their revoked keys too, and never stores their data elsewhere.
+        A server that requires no keys gives every user of this machine every permission in the default project. But
+        even that server checks a key that names another project. If such a key is unknown or revoked, the request is
+        refused, so that the other project's data is never stored in the default project.
         """
         secret = _parse_secret(headers.get("authorization", ""))
         key = None if secret is None else self.find_key(secret)

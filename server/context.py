@@ -44,7 +44,7 @@ class ServerContext:
             return http_error_response(request, error)
 
     def caller(self, request: Request) -> Caller:
-        """Return the request's caller, or raise the error that says why the request has none."""
+        """Return the caller that `InCallersProject` identified for `request`, or raise the error that it caught."""
         found: Caller | Exception = request.scope[_CALLER]
         if isinstance(found, Exception):
             raise found
@@ -65,10 +65,11 @@ class ServerContext:
 
 
 class InCallersProject:
-    """ASGI middleware that runs each request as its caller, in the caller's project, until the response has ended.
+    """ASGI middleware that identifies each request's caller, and runs the request in that caller's project.
 
-    So no route has to choose a project. The middleware refuses no request itself, because a few routes need no key. The
-    other routes call `ServerContext.authorize`.
+    No route therefore has to choose a project. The caller and the project stay set until the response has ended. The
+    middleware refuses no request itself, because a few routes need no key. The other routes refuse an unidentified
+    caller by calling `ServerContext.authorize` or `ServerContext.caller`.
     """
 
     def __init__(self, app: ASGIApp, access: Access) -> None:

@@ -31,10 +31,10 @@ class Destination(Protocol):
         """Return a service of the current project, or raise NotFoundError if this server does not offer it."""
 
     def find_key(self, secret: str) -> Caller | None:
-        """Return the holder of the active API key that has this secret, or None."""
+        """Return the `Caller` for the active API key that has this secret, or None if there is no such key."""
 
     def has_keys(self) -> bool:
-        """Return whether any project has an active API key."""
+        """Return whether this server knows at least one active API key."""
 
     def check_health(self) -> None:
         """Raise UnavailableError if the current project's requests cannot be served."""

@@ -1,7 +1,8 @@
 """`checkrein serve --ingest-only`: an extra receiver that has no workspace, and writes straight to ClickHouse.
 
-It gets its API keys and privacy rules from the main server, which has the catalog, and refreshes them periodically.
-It serves the project of its own key, or every project if that key is server-wide.
+The receiver gets its API keys and privacy rules from the main server, which has the catalog, and refreshes them
+periodically. The key with which the receiver calls the main server decides which projects the receiver serves. A
+project's key lets it serve that project, and a server-wide key lets it serve every project.
 """
 
 from __future__ import annotations
@@ -47,7 +48,7 @@ class ReceiverConfig:
 
     project: str
     project_id: str
-    keys: dict[str, Caller]  # the holders of the active keys, by the hashes of the secrets
+    keys: dict[str, Caller]  # maps the hash of each active key's secret to the caller for that key
     rules: PrivacyRules | None  # None if the project's settings are invalid
     has_function: bool  # whether the main server also redacts with a user's function
     database: str | None  # the ClickHouse database that the main server reads
@@ -58,7 +59,7 @@ class Receivers(Service):
 
     @operation()
     def config(self) -> list[ReceiverConfig]:
-        """Return the configuration of the caller's project. For a server-wide key, return that of every project."""
+        """Return a list with the configuration of the caller's project, or of every project for a server-wide key."""
         configs = []
         for workspace in all_projects() if current_caller().server_wide else [self.workspace]:
             with suppress(NotFoundError):  # it has just been deleted
@@ -88,30 +89,39 @@ class IngestOnly:
             )
         self._main = main_server.open(Receivers)
         self.name = f"ClickHouse at {open_clickhouse(current_workspace(), store_url()).name}"
-        errors = self._fetch()  # the first `refresh` reports these
+        errors = self._fetch()  # if any project can be served, leave these errors to the first `refresh`
         if not self._filters:
             raise errors[0]
 
     def refresh(self) -> None:
-        """Fetch the current keys and privacy rules. If a project cannot be served, serve the others, and raise."""
+        """Fetch the current API keys and privacy rules from the main server.
+
+        If this receiver cannot serve some project, raise the error that says why. The other projects are still updated
+        and served.
+        """
         if errors := self._fetch():
             raise errors[0]
 
     def _fetch(self) -> list[CheckreinError]:
-        """Fetch the keys and rules, and return the reason for each project that cannot be served."""
+        """Fetch and apply the keys and privacy rules. Return an error for each project that cannot be served."""
         configs, filters, errors = self._main.config(), {}, []
         for config in configs:
             try:
                 filters[config.project_id] = self._privacy_filter(config)
             except CheckreinError as error:
                 errors.append(error)
-        self._keys = {config.project: config.keys for config in configs}  # a restored copy has the same hashes
+        # The keys are kept apart by project, because a project that was restored from another's backup has its keys.
+        self._keys = {config.project: config.keys for config in configs}
         self._filters, self._first = filters, configs[0]
         self._expires_at = time.monotonic() + CONFIG_TTL_SECONDS if filters else 0.0
         return errors
 
     def _privacy_filter(self, config: ReceiverConfig) -> PrivacyFilter:
-        """Return the filter for a project's spans, or raise CheckreinError if this receiver must not store them."""
+        """Return the privacy filter for a project's spans.
+
+        Raise CheckreinError if this receiver must not store the project's spans, because it would write them to the
+        wrong database, or could not redact them as the main server does.
+        """
         workspace = project_workspace(config.project, config.project_id)
         if config.database != _storage(workspace).database:
             raise CheckreinError(f"The main server does not read {self.name}. Give both the same {STORE_VARIABLE}.")

@@ -1,6 +1,7 @@
 """The server's periodic jobs. Each job has its own thread, so a slow job delays no other.
 
-A job runs once for each project, and only once a minute for an idle project. To add a job, add a line to `JOBS`.
+Most jobs run separately for each project. For a project whose data has not changed lately, they run only once a minute,
+unless it is the default project. To add a job, add a line to `JOBS`.
 """
 
 import functools
@@ -21,7 +22,7 @@ from ..tracing.queries.records import Filter
 from .process import lazy_import
 from .server_metrics import project_metrics
 
-FIRST_RUN_SECONDS = 5  # the longest delay of a first run, which leaves the start-up to the first spans
+FIRST_RUN_SECONDS = 5  # a job's first run waits up to this long, so that it does not slow the first requests
 JUDGE_PASS_SECONDS = 50  # the limit on one pass of the judge, so that a change to the settings applies soon
 IDLE_PAUSE_SECONDS = 60  # between two runs of a job for an idle project
 TURN_SECONDS = 1  # how long a project's run may take before the next project's run starts beside it
@@ -68,9 +69,10 @@ def running_jobs(jobs: Sequence[PeriodicJob]) -> Iterator[None]:
 
 
 def _repeat(job: PeriodicJob, stopping: threading.Event) -> None:
-    """Run a job again and again, for each project that is due.
+    """Run `job` repeatedly until `stopping` is set. After each pause, run it for each project for which a run is due.
 
-    Each run has a short-lived thread. The projects normally take turns, but a slow run does not hold up the others.
+    Each run gets its own thread. The projects normally run one after another. But if a run takes longer than
+    `TURN_SECONDS`, the next project's run starts without waiting for it.
     """
     _counters(job)
     runs: dict[Workspace, threading.Thread] = {}
@@ -90,10 +92,13 @@ def _repeat(job: PeriodicJob, stopping: threading.Event) -> None:
 
 @functools.lru_cache(maxsize=1)
 def _idle_periods(host: Workspace, _now: float) -> dict[Workspace, float | None]:
-    """Return a number for each idle project, which changes every `IDLE_PAUSE_SECONDS`. Other projects get None.
+    """Return a value for each project's workspace, from which `_repeat` tells whether a job is due for that project.
 
-    The numbers change at different moments, so that the idle projects do not all start their work at once. `_now` is
-    only a cache key, which lets the jobs share one look at the folders.
+    The value is None for the default project and for a project that has changed lately. Their jobs are always due. For
+    any other project, the value is a number that goes up every `IDLE_PAUSE_SECONDS`, and a job is due when the number
+    has changed. The projects' numbers change at different moments, so that their jobs do not all start at once.
+
+    `_now` is only a cache key. It lets all jobs share one scan of the projects' folders.
     """
     periods: dict[Workspace, float | None] = {host: None}
     try:
@@ -108,7 +113,8 @@ def _idle_periods(host: Workspace, _now: float) -> dict[Workspace, float | None]
 def _has_changed_lately(workspace: Workspace) -> bool:
     """Return whether the project's catalog or settings were written in the last `IDLE_SECONDS`.
 
-    Spans that go to ClickHouse leave the catalog as it is, so there any request counts as a change.
+    Writing spans to ClickHouse does not change the catalog. So if the store is ClickHouse, any request to the project
+    in that time also counts as a change.
     """
     if store_url() and time.monotonic() - workspace.used_at < IDLE_SECONDS:
         return True
@@ -116,7 +122,7 @@ def _has_changed_lately(workspace: Workspace) -> bool:
     for path in (catalog.with_name(f"{catalog.name}-wal"), catalog, workspace.project / SETTINGS_NAME):
         with suppress(OSError):
             status = path.stat()
-            if status.st_size and time.time() - status.st_mtime < IDLE_SECONDS:  # a mere read makes an empty log
+            if status.st_size and time.time() - status.st_mtime < IDLE_SECONDS:  # a read creates an empty -wal file
                 return True
     return False
 
@@ -139,7 +145,10 @@ def _run(job: PeriodicJob, workspace: Workspace) -> None:
 
 
 def _counters(job: PeriodicJob) -> list[Counter]:
-    """Return the current project's counters of the job's successes and failures. Both start at 0."""
+    """Return the current project's Prometheus counters for `job`, as `[successful runs, failed runs]`.
+
+    The first call creates both counters at 0.
+    """
     return [project_metrics().job_runs.labels(job.name, outcome) for outcome in ("done", "failed")]
 
 

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 Totals = dict[str, dict[Labels, dict[str, float]]]  # by figure, labels and detail, as `Counters.totals` has them
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-FAST_READ_SECONDS = 1  # totals that took longer to read are cached for ten times the excess
+FAST_READ_SECONDS = 1  # for each second beyond this that reading the totals takes, they are cached for ten seconds
 ENDED_ROLLOUT_SECONDS = 7 * 86_400  # how long a rollout is still listed after it has ended
 
 _SPAN_KINDS = {"task": "tasks", "model": "model_calls", "tool": "tool_calls"}
@@ -93,7 +93,7 @@ _metrics_of = per_workspace(lambda _: Metrics())
 
 
 class Metrics:
-    """Builds one project's response of /metrics.
+    """Builds the response of /metrics for one project.
 
     The counters' totals are read from the span store. If that read is slow, its result is reused for the next scrapes.
     """

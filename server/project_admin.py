@@ -1,7 +1,7 @@
-"""Creating, listing, backing up and deleting projects, and their cost. All of it is safe while a server runs.
+"""Creating, listing, backing up and deleting projects, and reporting their cost. All of it is safe while a server runs.
 
-A project exists from the moment that its catalog has its final name, and until its folder is moved away. Both steps are
-atomic, so an interrupted command leaves either a whole project or none.
+A project is created by moving a finished workspace into the project's folder, and deleted by moving the project's
+folder away. Both moves are atomic, so an interrupted command leaves either a whole project or none.
 """
 
 import functools
@@ -44,7 +44,8 @@ from ..tracing.store import Store, open_clickhouse
 from ..tracing.store.backup import back_up
 from ..tracing.store.maintenance import maintenance_lock
 
-WATCH_DELETED_SECONDS = 900  # a late writer, such as a receiver, may leave new data for this long after a deletion
+# For this long after a project is deleted, a process such as an ingest-only server may still write data for it.
+WATCH_DELETED_SECONDS = 900
 OWN_FILES_NAME = "project"  # in a backup, the folder of the project's settings, datasets and other files
 _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)\d")
 _DELETED = re.compile(rf"\.deleted\.({PROJECT_NAME.pattern})\.([0-9a-f]{{12}})\.(\d+)")  # the name, id and time
@@ -59,8 +60,8 @@ class ProjectInfo:
     Attributes:
         folder: The folder of its checkrein.toml and its datasets.
         keys: The number of its active API keys.
-        bytes: The size of its catalog, spans and media, without any data in ClickHouse.
-        database: Its ClickHouse database, if the store is there.
+        bytes: The size of its catalog, spans and media, not counting any data in ClickHouse.
+        database: The name of its ClickHouse database, or None if the server does not use ClickHouse.
     """
 
     name: str
@@ -71,7 +72,7 @@ class ProjectInfo:
 
 
 class Projects(Service):
-    """The operations that reach across projects."""
+    """The operations that manage projects, or that read all of them. Over HTTP, they need a server-wide key."""
 
     needs_server_wide_key = True
 
@@ -86,9 +87,13 @@ class Projects(Service):
 
     @operation()
     def create(self, name: str, backup: str | None = None) -> ProjectInfo:
-        """Create a project, either empty or from the folder `backup`, which holds a backup or a workspace.
+        """Create the project `name`, and return its description.
 
-        Unless the project's folder has settings already, the project starts with the default project's privacy rules.
+        The project starts empty, unless `backup` is given. `backup` is the absolute path of a backup or a workspace,
+        whose data is copied into the project.
+
+        If the folder `projects/NAME` already has a checkrein.toml, that file is kept. Otherwise the project gets the
+        backup's saved settings, if there are any, or else a new file with only the default project's privacy rules.
         """
         if not PROJECT_NAME.fullmatch(name) or _WINDOWS_DEVICE.fullmatch(name):
             raise CheckreinError(
@@ -108,7 +113,7 @@ class Projects(Service):
                 _prepare(draft, name, source)
                 make_private_folder(folder)
                 for path in (draft / OWN_FILES_NAME).iterdir():
-                    if not (folder / path.name).exists():  # what the host has put there stays
+                    if not (folder / path.name).exists():  # keep any file that is already in the project's folder
                         shutil.move(path, folder / path.name)
                 shutil.move(draft / "data", folder / f"{HOME_PREFIX}{secrets.token_hex(6)}")
             finally:
@@ -132,7 +137,10 @@ class Projects(Service):
 
     @operation()
     def delete(self, name: str) -> None:
-        """Delete a project with its data, keys and settings. This first waits for its maintenance or backup to end."""
+        """Delete a project with its data, keys and settings.
+
+        If maintenance or a backup of the project is running, first wait for it to end.
+        """
         if name == DEFAULT_PROJECT:
             raise CheckreinError("The default project cannot be deleted. `checkrein prune` deletes its traces.")
         workspace = project_workspace(name)
@@ -174,14 +182,21 @@ class Projects(Service):
 
 
 def clean_up() -> None:
-    """Free the memory of idle projects, and erase what deleted projects have left, as a server's periodic job."""
+    """Free the memory of idle projects, and erase any data that remains of deleted projects.
+
+    The server calls this periodically.
+    """
     release_idle_projects()
     for deleted in (host_workspace().home / PROJECTS_NAME).glob(".deleted.*"):
         _erase(deleted)
 
 
 def _prepare(draft: Path, name: str, source: Path | None) -> None:
-    """Make a new project's workspace and own files in the folder `draft`, so that a failure leaves no part of them."""
+    """Build the new project `name` in the temporary folder `draft`, so that a failure leaves no partial project.
+
+    The workspace goes in `draft/data`. The settings and the project's other files go in the sub-folder
+    `OWN_FILES_NAME`. If `source` is given, the workspace and any such files are copied from that backup.
+    """
     own = draft / OWN_FILES_NAME
     make_private_folder(own)
     if source:
@@ -196,9 +211,11 @@ def _prepare(draft: Path, name: str, source: Path | None) -> None:
 
 
 def _erase(deleted: Path) -> None:
-    """Erase a deleted project's files and database, and any files that a late writer has put in its former place.
+    """Erase a deleted project's files and its ClickHouse database.
 
-    The folder `deleted` stays for `WATCH_DELETED_SECONDS` as an empty reminder to do this again.
+    `deleted` is the folder into which the project was moved. A process that has not yet noticed the deletion may write
+    new data in the project's former place, and that data is erased too. For this reason the emptied folder `deleted` is
+    kept for `WATCH_DELETED_SECONDS`. While it exists, `clean_up` calls this function again.
     """
     if not (parts := _DELETED.fullmatch(deleted.name)):
         return
@@ -209,7 +226,7 @@ def _erase(deleted: Path) -> None:
             return
         for folder in filter(Path.exists, (deleted / name, workspace.home)):
             shutil.rmtree(folder.resolve())  # a project's folder may be a link to another disk
-        with suppress(OSError):  # a new project has the name
+        with suppress(OSError):  # the folder is gone already, or a new project of the same name uses it
             workspace.project.rmdir()
     if store_url():
         open_clickhouse(workspace, store_url()).drop()
@@ -232,7 +249,10 @@ def _changing_projects() -> Iterator[Path]:
 
 
 def _outside_projects(folder: str) -> Path:
-    """Return the path of a backup's folder. Raise CheckreinError if it is relative, or lies among the projects."""
+    """Check the path of a backup's folder, and return it as a `Path`.
+
+    Raise CheckreinError if the path is relative, or if it is inside the folder that holds the projects.
+    """
     path, root = Path(folder), host_workspace().home / PROJECTS_NAME
     if "\0" in folder or not path.is_absolute():
         raise CheckreinError(f"{folder!r} is a folder on the server's host, so give its absolute path.")
@@ -242,7 +262,7 @@ def _outside_projects(folder: str) -> Path:
 
 
 def _first_settings(name: str) -> str:
-    """Return a new project's checkrein.toml. It has the default project's privacy rules, and no other setting."""
+    """Return the text of a new project's checkrein.toml, which has only the default project's privacy rules."""
     host = host_workspace()
     privacy = host.settings.privacy
     rules = privacy.model_dump(exclude_defaults=True, exclude={"patterns"})

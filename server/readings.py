@@ -1,4 +1,4 @@
-"""The answers that the read API and the MCP tools share, before each puts them in its own form."""
+"""Code that the read API and the MCP tools share to read stored data. Each of the two formats the results itself."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from .selection import PairArguments
 
 
 def cost_with_notes(wanted: Filter, keys: list[str]) -> tuple[CostReport, list[str]]:
-    """Return a cost report, and the sentences that explain its figures."""
+    """Return the cost report of the calls that match `wanted`, grouped by `keys`, and sentences that explain it."""
     success = success_threshold(wanted.run)
     report = use(Store).cost(CostQuery(keys, wanted, True, success))
     notes = cost_text.cost_notes(report)
@@ -25,7 +25,10 @@ def cost_with_notes(wanted: Filter, keys: list[str]) -> tuple[CostReport, list[s
 
 
 def whole_cost(priced_usd: float | None, unpriced: int) -> float | None:
-    """Return a sum of costs if nothing in it is unpriced, so that a partial sum is never mistaken for the total."""
+    """Return `priced_usd` as the total cost, or None if `unpriced`, the number of items with no known cost, is not 0.
+
+    `priced_usd` is the sum of the known costs. Returning None keeps a partial sum from being mistaken for the total.
+    """
     return None if unpriced else priced_usd
 
 
@@ -37,9 +40,10 @@ def compare_stored(arguments: PairArguments) -> Comparison:
 
 
 def span_content(span: TraceSpan, all_messages: bool) -> dict[str, Any]:
-    """Return a span's `input` and `output`, in the form that suits its kind. A retrieval's output is `documents`.
+    """Return a dict with a span's "input" and "output". For a retrieval, the keys are "input" and "documents".
 
-    Without `all_messages`, a model call's input is only the last message that the model was sent.
+    The input is a model call's messages, a tool call's arguments, a retrieval's query, or any other span's plain input.
+    If `all_messages` is false, a model call's input is only the last message that the model was sent.
     """
     if span.call == "model":
         sent = span.input_messages if all_messages else span.input_messages[-1:]

@@ -34,7 +34,7 @@ from .services import find_operation
 T = TypeVar("T")
 
 TASKS_API_PATHS = ("/v1/openapi.json", "/v1/agents", "/v1/tasks", "/v1/tasks/{rest:path}")
-READ_API_PATHS = (  # for GET only, since the first two also take POST on a plain route
+READ_API_PATHS = (  # for GET only, since plain routes serve POST for /v1/traces and /v1/scores
     *("/v1/traces", "/v1/scores", "/v1/cost", "/v1/runs", "/v1/comparisons", "/v1/rollouts", "/v1/problems"),
     *("/v1/traces/{id}", "/v1/runs/{name:path}", "/v1/rollouts/{id:path}"),
 )
@@ -141,6 +141,9 @@ class _LazyRestApi:
 
 
 async def _wrong_method(request: Request, error: Exception) -> Response:
-    """Respond with a 405 error that lists the methods of every route that has the path, and not only the first's."""
+    """Respond with a 405 error that lists every HTTP method that the request's path accepts.
+
+    Several routes can share a path, and Starlette by itself would list only the first route's methods.
+    """
     matching = [route for route in request.app.routes if route.matches(request.scope)[0] is Match.PARTIAL]
     return wrong_method(request, {method for route in matching for method in route.methods})

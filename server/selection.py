@@ -1,4 +1,4 @@
-"""The arguments that select tasks, which the read API and the MCP tools share."""
+"""The arguments that the read API and the MCP tools share, for selecting tasks and for comparing runs."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -44,7 +44,7 @@ class PeriodArguments(ZoneArguments):
     )
 
     def period(self) -> tuple[int | None, int | None]:
-        """Return the period's start and its exclusive end, in nanoseconds. An end that was not given is None."""
+        """Return `(since, until)` in nanoseconds, each None if it was not given. The period excludes `until` itself."""
         zone = self.zone
         since_ns, until_ns = _time(self.since, zone, end_of_day=False), _time(self.until, zone, end_of_day=True)
         if since_ns is not None and until_ns is not None and since_ns >= until_ns:
@@ -120,7 +120,11 @@ class SearchArguments(FilterArguments):
     include_closed: bool = Field(False, description="Include problems that were dismissed or fixed.")
 
     def bad(self) -> ScoreBound | None:
-        """Return the condition in `bad_score`. A bare name is refused, because it would mean that a pass is bad."""
+        """Return the condition that marks a task as bad, parsed from `bad_score`, or None if that was not given.
+
+        Raise CheckreinError if `bad_score` is only a score's name, with no comparison. A name alone selects the tasks
+        that passed, so those tasks would be treated as the bad ones.
+        """
         bad = ScoreBound.parse(self.bad_score) if self.bad_score else None
         if bad and bad.name == (self.bad_score or "").strip():
             raise CheckreinError(f"bad_score needs a condition, such as {bad.name}<1.")

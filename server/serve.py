@@ -79,7 +79,7 @@ def serve(
         max_body_bytes: The limit on a request's body, after decompression.
         ingest_only: Whether to only receive spans and scores, for the main server at CHECKREIN_URL.
         ready: Called once the server is listening.
-        certificate: The certificate with which both ports serve TLS.
+        certificate: The certificate with which both ports serve TLS, or None to serve without TLS.
     """
     tune_process()
     tls = certificate.server_context() if certificate else None

@@ -1,7 +1,8 @@
 """The server's Prometheus metrics about itself.
 
 No Prometheus label takes its value from a request, so clients cannot make the number of series grow. Each project has
-its own counts of OTLP requests and of jobs. Only the default project shows the metrics of the whole process.
+its own counts of OTLP requests and of jobs. The metrics of the whole process, such as its memory, appear only in the
+default project's /metrics.
 """
 
 import itertools
@@ -24,7 +25,7 @@ WAITING_BYTES = Gauge("checkrein_waiting_bytes", "The size of the pending reques
 
 
 class ProjectMetrics:
-    """What the server has done for one project."""
+    """The Prometheus metrics of the server's work for one project: its OTLP requests and its periodic jobs."""
 
     def __init__(self, registry: CollectorRegistry) -> None:
         self.registry = registry
@@ -47,7 +48,7 @@ class ProjectMetrics:
 
 
 def project_metrics() -> ProjectMetrics:
-    """Return the current project's metrics."""
+    """Return the metrics of the server's work for the current project."""
     workspace = current_workspace()
     return _metrics_of(workspace) if workspace.project_id else _DEFAULT_METRICS
 

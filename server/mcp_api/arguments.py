@@ -1,4 +1,4 @@
-"""The arguments that every tool takes: a page and a time zone."""
+"""The arguments that every MCP tool takes: which page of the results to return, and a time zone."""
 
 from collections.abc import Sequence
 from typing import TypeVar

@@ -19,7 +19,7 @@ CostCaveats = Annotated[list[str], Field(description="What applies to a part of 
 
 
 def utc_time(time_ns: int) -> str:
-    """Format a time in ISO 8601. Every result is in UTC and has the same length, so that the texts sort by time."""
+    """Format a time in ISO 8601. Every result is in UTC and has the same length, so sorting them sorts by time."""
     moment = _EPOCH + timedelta(microseconds=time_ns // 1000)
     return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
 
@@ -29,9 +29,10 @@ class ResponseModel(BaseModel):
 
     @classmethod
     def build(cls, record: object, /, **given: Any) -> Self:
-        """Create the model from `given`. Each other field is copied from the attribute of `record` with its name.
+        """Create the model from the keyword arguments in `given`, and from the attributes of `record`.
 
-        A field that is added to `record` therefore never reaches a response by accident.
+        Each field that is not in `given` is copied from the attribute of the same name. Other attributes of `record`
+        are ignored, so a new attribute never reaches a response by accident.
         """
         return cls(**{name: getattr(record, name) for name in cls.model_fields if name not in given}, **given)
 
@@ -46,7 +47,7 @@ class PricedModel(ResponseModel):
 
 
 def cost_fields(priced_usd: float | None, unpriced_calls: int, caveats: Collection[str]) -> dict[str, Any]:
-    """Return the values of the fields of `PricedModel`."""
+    """Return the cost fields of a `PricedModel`, as keyword arguments for its `build` method."""
     return {
         "cost_usd": whole_cost(priced_usd, unpriced_calls),
         "priced_usd": priced_usd,

@@ -1,7 +1,8 @@
-"""Cursors.
+"""Splitting the read API's lists into pages. A cursor is the opaque text with which a client asks for the next page.
 
-A cursor holds the sort key of the last item that was returned, and never a count of items. Each list is sorted by a key
-that does not change, so new data cannot move an item to another page. The server keeps nothing between two pages.
+A cursor holds the sort key of the last item that was returned, and not a count of the items to skip. So an item that is
+added between two requests cannot make the client miss another item, or get one twice. The server keeps no state between
+two pages.
 """
 
 import base64
@@ -32,14 +33,19 @@ class PageQuery(StrictArguments):
 
 
 class Pager:
-    """Reads the cursor of one request, and writes the next.
+    """Reads the cursor that one request sent, and makes the cursor for the next page.
 
     Attributes:
-        position: What the previous page passed to `cursor_at`, as JSON's types. None on the first page.
+        position: Where the previous page ended, or None on the first page. This is the value that was passed to
+            `cursor_at` for that page, after a round trip through JSON.
     """
 
     def __init__(self, path: str, query: PageQuery) -> None:
-        """Raise CheckreinError if the query's cursor is damaged, or is from another path or other parameters."""
+        """Read the cursor in `query`, if there is one. `path` is the path of the request's URL.
+
+        Raise CheckreinError if the cursor is damaged, or was made for a request with another path or other parameters.
+        Only `limit` may differ between the two requests.
+        """
         chosen = query.model_dump(exclude={"limit", "cursor"}, exclude_defaults=True)
         self._request, self._limit = to_stable_json([path, chosen], sort_keys=True).encode(), query.limit
         self.position: Any = None
@@ -48,7 +54,10 @@ class Pager:
             self.position, self._period = self._read(query.cursor)
 
     def with_fixed_period(self, query: P) -> P:
-        """Return `query` with the period of the first page, so that a period such as `24h` does not move on."""
+        """Return a copy of `query` whose `since` and `until` are the absolute times that the first page used.
+
+        Otherwise a relative time, such as `24h`, would mean a later moment for each page.
+        """
         if self._period is None:
             self._period = [None if end is None else utc_time(end) for end in query.period()]
         return query.model_copy(update=dict(zip(("since", "until"), self._period, strict=True)))
@@ -58,9 +67,10 @@ class Pager:
         return base64.urlsafe_b64encode(self._checksum(content) + content).decode().rstrip("=")
 
     def page(self, items: Iterable[T], key: Callable[[T], list[Any]]) -> tuple[list[T], str | None]:
-        """Sort `items` by `key`, and return the requested page of them and the next cursor.
+        """Sort `items` by `key`, and return `(the requested page, the next page's cursor)`.
 
-        `key` must return a different list of numbers and strings for each item.
+        The cursor is None on the last page. `key` must return a list of numbers and strings, and no two items may have
+        the same list.
         """
         left = sorted((each for each in items if self.position is None or key(each) > self.position), key=key)
         page = left[: self._limit]

@@ -1,4 +1,4 @@
-"""The responses about problems."""
+"""The models of the read API's responses about problems."""
 
 from typing import Literal, Self
 

@@ -1,4 +1,4 @@
-"""The responses about rollouts."""
+"""The models of the read API's responses about rollouts."""
 
 from typing import Any, Literal, Self
 
@@ -33,7 +33,11 @@ class GuardVerdict(ResponseModel):
 
     @classmethod
     def of(cls, guard: GuardEvidence, plan: RolloutPlan) -> Self:
-        """Convert a guard's stored figures, which are losses, to the metric's own scale."""
+        """Build the model from a guard's evidence.
+
+        The stored figures are losses, for which higher is always worse. They are converted to the metric's own scale,
+        such as a pass rate.
+        """
         scale = GuardScale.of(guard, plan)
 
         def scaled(loss: float | None, start: float = 0) -> float | None:

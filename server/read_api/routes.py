@@ -232,9 +232,10 @@ async def list_problems(request: CheckedRequest, query: Annotated[ProblemListQue
 
 
 async def _answer(request: CheckedRequest, query: BaseModel, read: Callable[[], BaseModel]) -> Response:
-    """Call `read` on a thread for reports, and respond with its result.
+    """Call `read` on a thread of the "reports" pool, and return its result as a JSON response.
 
-    First refuse the parameters that would otherwise be ignored: an empty one, and a second value of one that takes one.
+    Before that, raise CheckreinError if a query parameter is empty, or if a parameter that takes one value is given
+    more than once. Otherwise the empty or extra value would be silently ignored.
     """
     for name in request.query_params:
         values = request.query_params.getlist(name)
@@ -246,5 +247,8 @@ async def _answer(request: CheckedRequest, query: BaseModel, read: Callable[[], 
 
 
 def _group_order(group: CostGroup) -> list[Any]:
-    """Return a sort key that orders the groups by the values of their keys, with a missing value last."""
+    """Return the sort key of one group in a cost report.
+
+    Groups are sorted by the values that they were grouped by, such as the model's name. A missing value sorts last.
+    """
     return [[value is None, value or ""] for value in key_values(group)]

@@ -1,4 +1,4 @@
-"""The responses about runs and comparisons."""
+"""The models of the read API's responses about runs and comparisons."""
 
 from types import SimpleNamespace
 from typing import Any, Literal, Self

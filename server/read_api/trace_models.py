@@ -1,4 +1,4 @@
-"""The responses about traces, scores and cost."""
+"""The models of the read API's responses about traces, scores and cost."""
 
 from typing import Any, Self
 

@@ -13,7 +13,10 @@ T = TypeVar("T")
 
 
 class TasksRequest(CheckedRequest):
-    """A checked request that can reach the task queue, and wait for a task."""
+    """The request that a route of the tasks API receives. It adds methods to use the task queue and to wait for a task.
+
+    As in any `CheckedRequest`, the API key and the body have been checked before the route runs.
+    """
 
     @property
     def watcher(self) -> TaskWatcher:
