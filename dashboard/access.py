@@ -1,4 +1,7 @@
-"""Who may see a page, and as whom it runs. Also the sign-in form, and the line that shows who is signed in."""
+"""Checking whether a visitor may see a page, and running the page's code with that visitor's permissions.
+
+This module also draws the sign-in form, and the line that shows who is signed in.
+"""
 
 import os
 from collections.abc import Iterator
@@ -29,7 +32,11 @@ _TOKEN, _TICKET, _VISITOR = "token", "ticket", "visitor"  # in Streamlit's sessi
 
 
 def admit() -> bool:
-    """Return whether the visitor may view the dashboard. Also draw who is signed in, or else the sign-in form."""
+    """Return whether the visitor may view the dashboard. If the dashboard needs no sign-in, return True.
+
+    Otherwise, also draw a line that shows who is signed in. A visitor who is refused sees the sign-in form, or the
+    reason why they have no access.
+    """
     if not requires_sign_in():
         return True
     token = st.session_state.get(_TOKEN) or st.context.cookies.get(sessions.cookie_name(), "")
@@ -55,17 +62,20 @@ def admit() -> bool:
 
 
 def session_key() -> str:
-    """Return the text that stands for this page's visitor and project, to pass to `as_visitor`."""
+    """Return the string that identifies the current visitor and their project, in the form that `as_visitor` takes."""
     return str(st.session_state.get(_VISITOR, ""))
 
 
 @contextmanager
 def as_visitor(visitor: str, needs: "RoleScope" = "read") -> Iterator[None]:
-    """Run the `with` block as a visitor, in the visitor's project. Raise `AccessError` if they lack the scope `needs`.
+    """Run the `with` block with a visitor's permissions, in the visitor's project.
 
-    `visitor` is a session's token, a colon and a project. Without the project, the visitor's own is used. An API key
-    needs `admin` for any change. The key or the roles are looked up on every use, so a change to them reaches visitors
-    who are already signed in.
+    `visitor` has the form "TOKEN:PROJECT", where TOKEN is the token of the visitor's session. If PROJECT is empty, the
+    project of the visitor's API key is used, or the first project in which the visitor has a role.
+
+    Raise `AccessError` if the visitor lacks the scope `needs`. A visitor who signed in with an API key must have the
+    scope "admin" whenever `needs` is not "read". The key or the roles are looked up on every call, so a change to them
+    also affects visitors who are already signed in.
 
     A dashboard that shows a remote server's data has no sign-in. The server then checks the dashboard process's own
     key, both here and on each later call.
@@ -96,7 +106,11 @@ def requires_sign_in() -> bool:
 
 
 def _switch_visitor(visitor: str) -> None:
-    """Record who views this page. If that has changed, drop the results and typed text that the page remembers."""
+    """Record that `visitor` is viewing this browser tab. `visitor` is a value for `session_key`, or "" for nobody.
+
+    If the tab had another visitor or project before, discard the results and typed text that it remembers, and redraw
+    the page.
+    """
     if session_key() not in ("", visitor):
         for name in set(st.session_state) - {_TOKEN, _TICKET}:
             del st.session_state[name]
@@ -105,9 +119,10 @@ def _switch_visitor(visitor: str) -> None:
 
 
 def _set_cookie() -> None:
-    """After a sign-in with an API key, have the browser fetch the session's cookie, which no script can set.
+    """Make the browser ask the server for the session's cookie, if the visitor signed in here with an API key.
 
-    The request blocks the page, so that a reload or a download cannot come before the cookie.
+    The cookie is HttpOnly, so only an HTTP response can set it. The browser's request is synchronous, so that the
+    visitor cannot reload the page or download a file before the cookie has arrived.
     """
     if ticket := st.session_state.get(_TICKET):
         script = (
@@ -118,7 +133,10 @@ def _set_cookie() -> None:
 
 
 def _signed_in_line(session: VisitorSession, caller: Caller | None) -> Html:
-    """Return who is signed in, their projects, and the sign-out button. `caller` is None if access is refused."""
+    """Return HTML that shows who is signed in, their projects, and the sign-out button.
+
+    `caller` is None if the visitor is signed in but was refused access to the page.
+    """
     projects = [caller.project] if caller else []
     if session.person:
         with suppress(AccessError):
@@ -142,7 +160,7 @@ def _signed_in_line(session: VisitorSession, caller: Caller | None) -> Html:
 
 
 def _show_refusal(session: VisitorSession, reason: str, visitor: str) -> None:
-    """Tell a person that they have no role for this page, and redraw the page once that changes."""
+    """Tell a signed-in person why they have no access. Redraw the page once they get access, or their session ends."""
     show(_signed_in_line(session, None), page_header("checkrein", "You have no access."), tag("div.problem", reason))
     is_drawing = True
 

@@ -61,8 +61,9 @@ class _ActionState:
 class Form:
     """A group of input widgets and buttons that act on one object, such as a task or a rollout.
 
-    `subject` is a string that identifies that object uniquely. What the visitor typed is kept if the action fails. With
-    `clears`, the inputs are reset when it succeeds. `needs` is the scope that a person's role must have.
+    `subject` is a string that identifies that object uniquely. What the visitor typed is kept if a button's action
+    fails. With `clears`, the inputs are reset when the action succeeds. `needs` is the scope that a person's role must
+    have for the buttons to work. An API key needs the scope "admin" instead.
     """
 
     def __init__(self, subject: str, *, clears: bool = False, needs: "RoleScope" = "admin") -> None:

@@ -1,4 +1,4 @@
-"""Showing the error of a bad value beside the box that holds the value."""
+"""Showing an error message beside the input box that holds an invalid value."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,15 +8,18 @@ from .markup import show, tag
 
 
 def show_beside(cause: str) -> None:
-    """Show what is wrong with the value of the box that was just drawn."""
+    """Show the error message `cause` beside the input box that was just drawn."""
     show(tag("div.beside", tag("div.problem", cause, role="alert")))
 
 
 @contextmanager
 def beside_box(*, stops_page: bool = True) -> Iterator[None]:
-    """Show a `CheckreinError` from the block beside the box that was just drawn.
+    """Catch a `CheckreinError` from the `with` block, and show its message beside the input box that was just drawn.
 
-    The page then ends, so draw every other box first. If `stops_page` is false, the page continues after the block.
+    By default, a new `CheckreinError` is then raised, so the rest of the page is not drawn. The caller should therefore
+    draw all its input boxes first. If `stops_page` is false, the page continues after the block instead.
+
+    `AccessError` and `UnavailableError` pass through unchanged, because the box's value did not cause them.
     """
     try:
         yield

@@ -1,7 +1,8 @@
-"""Download buttons. A file can be fetched only by visitors of the project whose page made it.
+"""Download buttons, and the record of which projects each downloadable file belongs to.
 
-Streamlit serves a file to anyone who knows its URL. So each file's digest is noted here with its project, and `gate`
-refuses every other file.
+Streamlit serves a file to anyone who knows its URL. So this module records each file's digest, with the project whose
+page offered the file. If the dashboard requires sign-in, `gate` uses that record to serve a file only to visitors who
+may read that project.
 """
 
 import hashlib
@@ -14,11 +15,15 @@ from ..core.access import current_caller
 from .access import as_visitor, session_key
 from .sessions import ExpiringValues
 
-_projects = ExpiringValues[set[str]](limit=2_000)  # by the digest of a file
+_projects = ExpiringValues[set[str]](limit=2_000)  # the projects that offered each file, by the file's digest
 
 
 def download_button(label: str, content: str | Callable[[], str], name: str, mime: str, **options: Any) -> None:
-    """Draw a button that downloads `content` as the file `name`. A function is called on the click, as the visitor."""
+    """Draw a button that downloads `content` as the file `name`.
+
+    `content` is the file's text, or a function that returns the text. Such a function is called only when the button is
+    clicked, and runs with the visitor's permissions. `options` are passed to `st.download_button`.
+    """
     visitor, project = session_key(), current_caller().project
 
     def note(text: str) -> str:

@@ -182,7 +182,11 @@ def pretty(value: Any) -> str:
 
 
 def text_block(value: Any, *, folded: bool = False) -> Html:
-    """Show any value as text, or as indented JSON. A traceback is collapsed, and so is the rest of a long value."""
+    """Render any value as HTML. A dict or a list is shown as JSON, and any other value as text.
+
+    A traceback in the text is collapsed. A long value shows only its start until the visitor expands it. With `folded`,
+    a shorter value already counts as long.
+    """
     data = parse_or_keep(value)
     if isinstance(data, dict | list):
         text = to_text(value)
@@ -213,9 +217,10 @@ def _folding(style: str, text: str, folded: bool) -> Html:
 
 
 def _fold(summary: Html, style: str, text: str) -> Html:
-    """Return `text`, collapsed under `summary`.
+    """Return HTML in which `text` is collapsed under `summary`.
 
-    A page would be too heavy with many huge texts. So each is cut, and ends with a link that loads it whole.
+    Many huge texts would make a page slow. So a text of more than `MAX_CHARACTERS` is cut short, and is followed by a
+    link that reloads the page with the whole text.
     """
     if len(text) <= MAX_CHARACTERS:
         return tag("details.fold", summary, tag(style, text))

@@ -27,18 +27,18 @@ def condition(key: str, value: str | None) -> str:
 
 
 def conditions_with(*added: str) -> list[str]:
-    """Return the URL's `where` conditions, with `added` replacing any that have the same key."""
+    """Return the URL's `where` conditions plus `added`. An added condition replaces any that have the same key."""
     keys = {given.partition("=")[0] for given in added}
     return [*(given for given in view.get_all("where") if given.partition("=")[0] not in keys), *added]
 
 
 def scores_with(added: str) -> list[str]:
-    """Return the URL's `score` conditions, with `added` as one more."""
+    """Return the URL's `score` conditions plus the condition `added`, without duplicates."""
     return list(dict.fromkeys([*view.get_all("score"), added]))
 
 
 def has_score(name: str) -> str:
-    """Return the `score` condition that a task has the score `name`, whatever its value."""
+    """Return a value for the URL's `score` parameter that selects every task that has the score `name`."""
     return name + _ANY_VALUE
 
 
@@ -47,7 +47,7 @@ def is_filtered() -> bool:
 
 
 def period_filter(label: str, default: str = ALL_TIME) -> Filter:
-    """Draw only the boxes for the period, and return their filter."""
+    """Draw the boxes that choose a time period, without the rest of the filter bar. Return that period's filter."""
     return PeriodBoxes(label, st.columns(3), default).read()
 
 
@@ -90,14 +90,17 @@ def filter_bar(default_period: str = ALL_TIME) -> Filter:
 
 
 def _add() -> None:
-    """Move the typed filter to the URL. A bad filter stays in its box, so that the visitor can correct it."""
+    """Move the text in the box "Add a filter" to the URL. Invalid text stays in the box, to be corrected."""
     with suppress(CheckreinError):
         view.go(view.here(offset=None, **_parse_typed(st.session_state["added"])))
         st.session_state["added"] = ""
 
 
 def _parse_typed(typed: str) -> view.Parts:
-    """Return the URL parameters that add a typed filter. Raise CheckreinError if it is not a filter."""
+    """Parse `typed`, the text in the box "Add a filter", and return the URL parameters that apply that filter.
+
+    The URL's existing conditions are kept. Raise CheckreinError if the text is not a valid filter.
+    """
     typed = typed.strip()
     if typed.startswith("score:"):
         ScoreBound.parse(bound := typed.removeprefix("score:").strip())

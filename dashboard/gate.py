@@ -1,4 +1,8 @@
-"""The middleware in front of Streamlit: the path under which a proxy serves it, and access to plain HTTP requests."""
+"""The HTTP middleware in front of Streamlit.
+
+`StripPublicPath` lets a reverse proxy serve the dashboard under a path such as /checkrein/. `RequireSignIn` checks
+access for plain HTTP requests, such as downloads.
+"""
 
 from contextlib import suppress
 
@@ -19,13 +23,14 @@ from .sign_in_routes import ROUTES
 _PUBLIC = {"/", "/favicon.png", "/_stcore/health", "/_stcore/host-config", *(route.path for route in ROUTES)}
 _PUBLIC_FOLDER = "/static/"
 _DOWNLOAD_FOLDER = "/media/"
-_RECODING_HEADERS = (b"range", b"accept-encoding")  # with these, a response is not the file as it was made
+_RECODING_HEADERS = (b"range", b"accept-encoding")  # these ask for a partial or compressed file
 
 
 class StripPublicPath:
-    """Middleware that removes the path of `--dashboard-url` from requests, unless the proxy has done that.
+    """Middleware that lets a reverse proxy serve the dashboard under a path, such as /checkrein/.
 
-    Every address in the pages is relative, so nothing has to add the path again.
+    `path` is the path part of `--dashboard-url`. If a request's path still starts with `path`, that prefix is removed.
+    Every URL in the pages is relative, so nothing has to add the prefix again.
     """
 
     def __init__(self, app: ASGIApp, path: str) -> None:
@@ -42,9 +47,10 @@ class StripPublicPath:
 
 
 class RequireSignIn(BaseHTTPMiddleware):
-    """Middleware that refuses HTTP requests from visitors without read access, except for what signing in needs.
+    """Middleware that refuses HTTP requests from visitors who have no read access.
 
-    It does not cover the content of pages, which travels over a WebSocket. `access.admit` checks access to that.
+    The paths that a browser needs in order to sign in stay open to everyone. The content of pages travels over a
+    WebSocket, so it is checked by `access.admit` and not here.
     """
 
     async def dispatch(self, request: Request, call_next: RequestResponseEndpoint) -> Response:
@@ -61,12 +67,16 @@ class RequireSignIn(BaseHTTPMiddleware):
                 response = await call_next(request)
         except CheckreinError as error:
             return PlainTextResponse(str(error), 403 if isinstance(error, AccessError) else 503)
-        response.headers["Cache-Control"] = "no-store"  # or a proxy could serve its copy to anyone
+        response.headers["Cache-Control"] = "no-store"  # so that no proxy serves a cached copy to others
         return response
 
 
 async def _download(request: Request, call_next: RequestResponseEndpoint, token: str) -> Response:
-    """Return a whole file, or raise AccessError unless it belongs to one of the visitor's projects."""
+    """Serve a file that a download button offered, if the visitor may read a project whose page offered it.
+
+    Otherwise, raise AccessError. `token` identifies the visitor's session. The file is recognized by the digest of its
+    content, so it is always sent whole and uncompressed.
+    """
     request.scope["headers"] = [header for header in request.scope["headers"] if header[0] not in _RECODING_HEADERS]
     response = await call_next(request)
     if response.status_code != 200:

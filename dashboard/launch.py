@@ -130,7 +130,11 @@ def run_dashboard(
 
 
 def parse_public_url(text: str) -> str:
-    """Return the value of `--dashboard-url` as a browser writes it, with a slash at the end."""
+    """Check `text`, the value of `--dashboard-url`, and return it in the normal form that browsers use.
+
+    That form has the scheme and host in lower case, no default port, and a slash at the end. Raise CheckreinError if
+    the dashboard cannot be served at that URL.
+    """
     found = re.fullmatch(r"(https?)://([\w.-]+|\[[\da-f:]+\])(?::(\d+))?((?:/[\w.~-]+)*)/?", text.strip(), re.A | re.I)
     if not found:
         raise CheckreinError(

@@ -1,7 +1,8 @@
-"""The times in a URL, which must select the same tasks in every browser, whatever its time zone.
+"""Parsing and formatting the times in a URL, so that the URL selects the same tasks in every browser's time zone.
 
-The parameters `since` and `until` each hold an age, such as 24h, or an instant. The keys hour, day and month need a
-time zone, which the parameter `tz` holds.
+The parameters `since` and `until` each hold either an age, such as 24h, or an exact time with its UTC offset. A URL can
+also filter or group tasks by the keys "hour", "day" and "month". Those keys depend on a time zone, which the parameter
+`tz` names.
 """
 
 import re
@@ -19,7 +20,11 @@ _LOST_PLUS = re.compile(r"(T\d\d:[\d:.]+) (\d\d:?\d\d)$")  # a URL reads an offs
 
 
 def parse_limit(name: str, text: str, zone: ZoneInfo) -> int:
-    """Parse the start or the end of a period, and return it in nanoseconds. `name` is "since" or "until"."""
+    """Parse `text` as the start or the end of a period, and return that time in nanoseconds since the epoch.
+
+    `name` is "since" for the start, or "until" for the end. For "until", a date without a time means the end of that
+    day.
+    """
     return min(max(parse_user_time(text, zone, end_of_day=name == "until"), 0), _LATEST_NS)
 
 
@@ -34,9 +39,10 @@ def to_datetime(time_ns: int, zone: ZoneInfo) -> datetime:
 
 
 def as_instant(name: str, text: str, zone: ZoneInfo) -> str:
-    """Convert a date or a time in `zone` to the value of `name`, which is "since" or "until".
+    """Convert `text`, a local date or time in `zone`, to an exact UTC time for the URL parameter `name`.
 
-    An age, a time with an offset, and text that is not a time are left as they are.
+    `name` is "since" or "until". `text` is not converted if it is an age such as 24h, if it already has a UTC offset,
+    or if it is not a time at all.
     """
     text = _LOST_PLUS.sub(r"\1+\2", text.strip())
     with suppress(ValueError, CheckreinError):
@@ -46,10 +52,12 @@ def as_instant(name: str, text: str, zone: ZoneInfo) -> str:
 
 
 def pin_times(parameters: Mapping[str, list[str]], browser_zone: ZoneInfo) -> dict[str, list[str]]:
-    """Return a URL's parameters in a form that does not depend on the browser's time zone.
+    """Return a URL's parameters in a form that means the same in every browser, whatever its time zone.
 
-    A time with no offset is read in the zone `tz`, or else in UTC, as on the command line. If the URL uses one of
-    `CALENDAR_KEYS` and has no `tz`, it gets `browser_zone`.
+    A time in `since` or `until` that has no UTC offset is converted to UTC. It is read in the zone that the parameter
+    `tz` names. Without `tz`, it is read as UTC, as on the command line.
+
+    If the URL filters or groups by one of `CALENDAR_KEYS` and has no `tz`, then `tz` is set to `browser_zone`.
     """
     pinned, named = dict(parameters), parameters.get("tz")
     with suppress(CheckreinError):  # the page reports an unknown zone

@@ -1,6 +1,7 @@
-"""The OpenID Connect client: the authorization code flow with PKCE. Authlib checks the tokens.
+"""Signing people in through OpenID Connect, using the authorization code flow with PKCE. Authlib checks the tokens.
 
-Streamlit's `st.login` is not used, because it keeps the identity in a signed cookie, which the server cannot end.
+Streamlit's `st.login` is not used. It keeps a person's identity in a signed cookie, so the server would have no way to
+end that person's session.
 """
 
 import functools
@@ -28,7 +29,11 @@ Claims = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Authorization:
-    """A sign-in that waits for the provider's answer. `url` is the provider's page."""
+    """A sign-in that has begun, and that the OpenID provider has not answered yet.
+
+    `url` is the provider's sign-in page, to which the browser is sent. The other fields are needed to match and check
+    the provider's answer.
+    """
 
     url: str
     state: str
@@ -38,9 +43,12 @@ class Authorization:
 
 
 def begin(redirect_uri: str, *, asks_again: bool) -> Authorization:
-    """Start a sign-in. With `asks_again`, the provider asks who is there even if it has a session of its own."""
+    """Start a sign-in, after which the provider will send the browser back to `redirect_uri`.
+
+    With `asks_again`, the provider is told to show its login page even if the person is still logged in there.
+    """
     scopes = list(dict.fromkeys(["openid", *sign_in_settings().request_scopes]))
-    prompts = ["login"] * asks_again + ["consent"] * ("offline_access" in scopes)  # the standard requires the latter
+    prompts = ["login"] * asks_again + ["consent"] * ("offline_access" in scopes)  # offline_access requires consent
     with _provider() as provider:
         started = provider.create_authorization_url(redirect_uri, scope=scopes, prompt=" ".join(prompts) or None)
     return Authorization(started["url"], started["state"], started["nonce"], started["code_verifier"], redirect_uri)
@@ -59,7 +67,11 @@ def finish(authorization: Authorization, code: str) -> Person:
 
 
 def recheck(person: Person) -> Person:
-    """Ask the provider about a person again. Raise AccessError if it refuses, as for a disabled account."""
+    """Check with the provider that `person` may still sign in, and return them with their current address and groups.
+
+    This uses the person's refresh token. Raise AccessError if the provider refuses it, for example because the account
+    has been disabled.
+    """
     with _provider() as provider:
         token = provider.fetch_access_token(grant_type="refresh_token", refresh_token=person.refresh_token)
         claims = provider.parse_refreshed_id_token(token, person.id_claims, leeway=CLOCK_SKEW_SECONDS)
@@ -68,13 +80,15 @@ def recheck(person: Person) -> Person:
 
 
 def _identity(provider: "_OpenIdClient", token: Claims, claims: Claims, first: Claims) -> tuple[str, frozenset[str]]:
-    """Return the verified address and the groups, from the ID token's `claims` or else from the UserInfo endpoint.
+    """Return a person's verified email address and their groups. Raise AccessError if no address is verified.
 
-    `first` holds the claims of the session's first ID token. UserInfo must describe the same subject.
+    Both are read from `claims`, the claims of the latest ID token. If either is missing there, it is requested from the
+    provider's UserInfo endpoint. `first` holds the claims of the session's first ID token, and is used to check that
+    UserInfo describes the same person.
     """
     address, groups = _verified_address(claims), _groups(claims)
     if (not address or groups is None) and "userinfo_endpoint" in provider.server_metadata:
-        # Without the expiry, Authlib does not try to renew a short-lived token before it uses it.
+        # The token's expiry is left out, so that Authlib does not try to renew a short-lived token before using it.
         details = provider.userinfo(
             token={"access_token": token["access_token"], "token_type": "Bearer", "userinfo": first}
         )
@@ -86,14 +100,14 @@ def _identity(provider: "_OpenIdClient", token: Claims, claims: Claims, first: C
 
 def _verified_address(claims: Claims) -> str | None:
     address = claims.get("email")
-    verified = claims.get("email_verified", claims.get("xms_edov"))  # Microsoft Entra ID sends only the latter
+    verified = claims.get("email_verified", claims.get("xms_edov"))  # Microsoft Entra ID sends only xms_edov
     if isinstance(address, str) and "@" in address and address.isprintable() and verified in (True, "true"):
         return normal_address(address)
     return None
 
 
 def _groups(claims: Claims) -> frozenset[str] | None:
-    """Return the groups in the claim that `groups_claim` names, or None if there is no such claim."""
+    """Return a person's groups, from the claim that the setting `groups_claim` names. Return None if it is absent."""
     name = sign_in_settings().groups_claim
     found: Any = claims
     for part in [name] if name in claims else name.split("."):
@@ -116,8 +130,10 @@ class _OpenIdClient(OAuth2Mixin[requests.Response], OpenIDMixin, BaseApp[request
 
 @contextmanager
 def _provider() -> Iterator[_OpenIdClient]:
-    """Yield the client for the configured provider. Turn its refusals into AccessError, and other failures into
-    UnavailableError.
+    """Yield a client for the OpenID provider that the settings name.
+
+    If the provider refuses a request in the `with` block, or its token is invalid, raise AccessError. If the provider
+    cannot be reached or gives no usable answer, raise UnavailableError.
     """
     settings = sign_in_settings()
     if not (settings.issuer and settings.client_id):

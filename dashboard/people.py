@@ -1,4 +1,4 @@
-"""People who signed in through OpenID Connect, and the roles that `[sign_in]` gives them."""
+"""People who signed in through OpenID Connect, and the roles that the `[sign_in]` settings give them."""
 
 import logging
 import string
@@ -17,13 +17,14 @@ _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 @dataclass(frozen=True)
 class Person:
-    """What the OpenID provider says about someone.
+    """A person who has signed in, as the OpenID provider describes them.
 
     Attributes:
-        address: The verified email address, from `normal_address`. Decisions are recorded under it, because people can
-            usually change their own display name.
+        address: The verified email address, as `normal_address` returns it. The person's decisions are recorded under
+            this address and not under their display name, which people can usually change themselves.
         id_claims: The claims of the ID token with which the person signed in.
-        refresh_token: The token with which to ask the provider again, or "" if the provider gave none.
+        refresh_token: The token with which the dashboard later asks the provider whether the person may still sign in.
+            It is "" if the provider gave none.
     """
 
     address: str
@@ -32,7 +33,11 @@ class Person:
     refresh_token: str = field(repr=False)
 
     def scopes_by_project(self) -> dict[str, list[KeyScope]]:
-        """Return what the current roles allow in each project. The default project comes first."""
+        """Return the scopes that this person's roles give them, by project, according to the current settings.
+
+        The default project comes first. Projects that do not exist are left out. Raise AccessError if the person has
+        roles, but only in projects that do not exist.
+        """
         roles = [role for role in sign_in_settings().roles.values() if self._has(role)]
         projects = sorted({role.project for role in roles}, key=lambda name: (name != DEFAULT_PROJECT, name))
         existing = project_names() if set(projects) - {DEFAULT_PROJECT} else projects
@@ -45,7 +50,10 @@ class Person:
         }
 
     def caller(self, project: str) -> Caller:
-        """Return this person as a caller in `project`, or else in their first project. Raise if they have no role."""
+        """Return the `Caller` with which this person acts in `project`. Raise AccessError if they have no role there.
+
+        If `project` is empty, use the first project in which they have a role.
+        """
         allowed = self.scopes_by_project()
         project = project or next(iter(allowed), "")
         if project not in allowed:
@@ -59,14 +67,19 @@ class Person:
 
 
 def normal_address(address: str) -> str:
-    """Put ASCII letters in lower case. `str.lower` would also turn other characters, such as the Kelvin sign, into
-    ASCII letters.
+    """Return an email address with its ASCII letters in lower case, so that addresses can be compared.
+
+    `str.lower` is not used, because it turns some other characters into ASCII letters. For example, the Kelvin sign
+    becomes "k". One person's address could then match another's.
     """
     return address.translate(_ASCII_LOWER)
 
 
 def sign_in_settings() -> SignInSettings:
-    """Return the server's current `[sign_in]`. A project's own settings can give no role."""
+    """Return the current `[sign_in]` section of the server's own settings.
+
+    The settings of the server's other projects are not read, so they cannot give anyone a role.
+    """
     try:
         return host_workspace().settings.sign_in
     except CheckreinError as error:  # the visitor may be a stranger, who must not see the settings

@@ -1,4 +1,4 @@
-"""The three boxes that choose a page's period: a list of recent periods, From and To."""
+"""The three input boxes that choose a page's time period: a list of recent periods, a "From" box and a "To" box."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,7 +30,11 @@ _MINUTE_NS = 60 * 10**9
 
 
 class PeriodBoxes:
-    """Draws the boxes in three `columns`. `default` is the period, one of `PERIODS`, for a URL that names none."""
+    """The three boxes that choose a time period. Creating this object draws them, one in each of `columns`.
+
+    `label` is the label of the first box, which lists the recent periods. `default` is the key in `PERIODS` to use if
+    the URL names no period.
+    """
 
     def __init__(self, label: str, columns: Sequence[DeltaGenerator], default: str) -> None:
         self._chooser, self._start, self._end = columns
@@ -48,7 +52,11 @@ class PeriodBoxes:
         self._end.text_input("To", key="until", placeholder="Now", on_change=self._type_end)
 
     def read(self) -> Filter:
-        """Return the period as a filter. If a value is bad, show the error beside its box, and end the page."""
+        """Return the chosen period as a filter.
+
+        If a value is invalid, show the error beside its box, and raise CheckreinError so that the rest of the page is
+        not drawn.
+        """
         zone = view.zone()
         with self._chooser, beside_box():
             parse_time_zone(view.get("tz") or zone.key)
@@ -61,13 +69,20 @@ class PeriodBoxes:
         return Filter(since_ns, until_ns, time_zone=zone.key)
 
     def _listed_start(self) -> str:
-        """Return the minute at which a period such as "24h" begins, as a value for `since`."""
+        """Return the time at which the selected recent period, such as "24h", begins.
+
+        The time is rounded down to the minute, and formatted for the URL parameter `since`.
+        """
         return link_time(parse_limit("since", self._since, view.zone()) // _MINUTE_NS * _MINUTE_NS)
 
     def _type_end(self) -> None:
-        """Put the typed end in the URL. A period such as "24h" keeps its start, unless the end comes before that."""
+        """Put the time that the visitor typed in the "To" box into the URL.
+
+        If a recent period such as "24h" was selected, `since` becomes the exact time at which that period begins. But
+        if the typed end is not later than that time, `since` becomes `ALL_TIME`.
+        """
         since, until, zone = view.get("since") or self._since, _typed("until"), view.zone()
-        if self._is_listed and since == self._since != ALL_TIME:  # From may have changed in the same run
+        if self._is_listed and since == self._since != ALL_TIME:  # the visitor may have just changed From too
             start = self._listed_start()
             with suppress(CheckreinError):  # `read` reports a bad end
                 since = start if parse_limit("since", start, zone) < parse_limit("until", until, zone) else ALL_TIME
@@ -75,12 +90,18 @@ class PeriodBoxes:
 
 
 def since_in_view(default: str) -> str:
-    """Return the URL's `since`. If there is none, return `default`, or `ALL_TIME` if the URL has an end."""
+    """Return the URL's `since` parameter, which gives the start of the page's period.
+
+    If the URL has `until` but no `since`, return `ALL_TIME`. If it has neither, return `default`.
+    """
     return view.get("since") or (ALL_TIME if view.get("until") else default)
 
 
 def zone_note() -> Content:
-    """Say in which time zone the page is. If the URL sets that zone, add a link back to the browser's zone."""
+    """Return a note that names the time zone in which the page shows times.
+
+    If the URL sets a zone other than the browser's, the note has a link that switches to the browser's zone.
+    """
     own = view.browser_zone().key
     back = [" · ", link(f"Use {own}", view.here(tz=None))] if view.get("tz") not in ("", own) else None
     return [f"Times in {view.zone().key}", back]
@@ -100,9 +121,10 @@ def _typed(name: str) -> str:
 
 
 def _box_text(given: str) -> str:
-    """Format the URL's `since` or `until` in the page's zone. An age, or text that is not a time, is left as it is.
+    """Return the text to show in the "From" or "To" box for `given`, the URL's `since` or `until`.
 
-    The offset is shown only for a time that occurs twice, when the clocks go back.
+    A time is shown in the page's time zone. Its UTC offset is shown only if the local time occurs twice, as it does
+    when the clocks go back. An age such as 24h, or text that is not a time, is returned unchanged.
     """
     try:
         datetime.fromisoformat(given)

@@ -37,7 +37,7 @@ class ChosenTasks:
 
 def production_range() -> tuple[int, int] | None:
     """Return the start times of the first and the latest production task, or None if there is none."""
-    # With a start, the period ends now, so future spans are left out.
+    # A filter that has `since_ns` and no end stops at the present, so spans dated in the future are left out.
     return use(Store).time_range(Filter(since_ns=0, where=_LIVE))
 
 

@@ -10,9 +10,10 @@ from . import view
 
 
 def search_box() -> None:
-    """Draw the search box. If it holds the id of a stored trace, go to that trace instead.
+    """Draw the search box. If its text is the id of a stored trace, navigate to that trace's page.
 
-    The same search leads there only once in a row, so that the browser's Back button can leave the trace.
+    This happens only when the text has changed since the box was last drawn. Otherwise, a visitor who pressed the
+    browser's Back button would be sent straight to the trace again.
     """
     text = view.text_input("Search", "q", "Any words, or a trace's id")
     is_new, st.session_state["searched"] = text != st.session_state.get("searched"), text

@@ -19,14 +19,18 @@ T = TypeVar("T")
 
 
 class ExpiringValues(Generic[T]):
-    """Values by secret name, each kept for a limited time. Beyond `limit` values, the oldest is dropped."""
+    """A thread-safe mapping in memory, from names to values that can expire.
+
+    By default, a value's name is a random token that cannot be guessed. If the mapping already holds `limit` values,
+    adding another drops the oldest.
+    """
 
     def __init__(self, limit: float = math.inf) -> None:
         self._limit, self._lock = limit, threading.Lock()
         self._entries: dict[str, tuple[T, float]] = {}
 
     def add(self, value: T, seconds: float = math.inf, name: str = "") -> str:
-        """Keep `value` under `name`, or else under a new random name. Return the name."""
+        """Store `value` for `seconds`, and return the name that it is stored under: `name`, or else a random token."""
         name, now = name or new_token(), time.time()
         with self._lock:
             self._entries = {key: entry for key, entry in self._entries.items() if key != name and entry[1] > now}
@@ -52,10 +56,13 @@ def new_token() -> str:
 
 @dataclass
 class VisitorSession:
-    """One sign-in, with either an API key's `secret` or a `person`.
+    """The session of a visitor who has signed in.
 
     Attributes:
-        sign_out_code: The secret in the page's sign-out form. Another site does not know it, so cannot sign anyone out.
+        secret: The API key that the visitor entered, if they signed in with a key.
+        person: Who the visitor is, if they signed in through OpenID Connect.
+        sign_out_code: A secret that the page's sign-out form sends. Other websites do not know it, so they cannot sign
+            the visitor out.
     """
 
     secret: str = field(default="", repr=False)
@@ -65,7 +72,12 @@ class VisitorSession:
     _checking: threading.Lock = field(default_factory=threading.Lock)
 
     def is_valid(self) -> bool:
-        """Return whether the OpenID provider still vouches for the person. Ask it, if `recheck_seconds` have passed."""
+        """Return whether the session may continue. This is always True for an API key, which is checked elsewhere.
+
+        A person's session becomes invalid if the settings now name another OpenID provider, or if the provider refuses
+        the person's refresh token. The provider is asked at most once every `recheck_seconds`, and only if it gave a
+        refresh token. If the provider cannot be reached, the session stays valid.
+        """
         if not self.person:
             return True
         settings = sign_in_settings()
@@ -87,12 +99,13 @@ class VisitorSession:
 
 _sessions = ExpiringValues[VisitorSession]()
 _tokens_by_sign_out_code = ExpiringValues[str]()
-# A page's script trades a ticket for the session's cookie. So the script never sees the session's token.
+# Session tokens, by ticket. A ticket is a single-use secret that a page's script exchanges for the session's cookie,
+# so that the script never sees the session's token.
 tickets = ExpiringValues[str]()
 
 
 def start(session: VisitorSession, seconds: float = math.inf) -> str:
-    """Start a session, and return its token."""
+    """Store `session` so that it lasts for `seconds`, and return the random token that identifies it."""
     token = _sessions.add(session, seconds)
     session.sign_out_code = _tokens_by_sign_out_code.add(token, seconds)
     return token

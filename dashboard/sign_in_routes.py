@@ -1,7 +1,7 @@
-"""The HTTP routes that start and end a session, and set its cookie.
+"""The HTTP routes that start and end a visitor's session, and that set the session's cookie.
 
-The routes all lie beside the dashboard's page, and their cookies name no path. A browser then limits each cookie to
-the dashboard's own path, whatever a proxy has made of that.
+Every route is directly under the dashboard's base URL, and the cookies have no Path attribute. A browser therefore
+limits each cookie to the dashboard's base path, even if a reverse proxy serves the dashboard under another path.
 """
 
 import os
@@ -35,7 +35,7 @@ _SIGNED_OUT = "signed-out"  # the session cookie's value after a sign-out
 class _PendingSignIn:
     authorization: "Authorization"
     browser: str  # a cookie's value, so that only the browser that began the sign-in can finish it
-    query: str  # of the view to show afterwards
+    query: str  # the query string of the page to show after the sign-in
 
 
 _pending = ExpiringValues[_PendingSignIn](limit=2_000)  # by OAuth's `state`
@@ -55,7 +55,7 @@ def _begin(request: Request) -> Response:
 
 
 def _finish(request: Request) -> Response:
-    """Take the provider's answer, and start the person's session."""
+    """Finish a sign-in when the OpenID provider sends the browser back. Start a session, and redirect to the page."""
     answer, browser = request.query_params, request.cookies.get(cookie_name("browser"), "")
     pending = _pending.pop(answer.get("state", ""))
     if not pending or not secrets.compare_digest(pending.browser.encode(), browser.encode()):
@@ -71,7 +71,11 @@ def _finish(request: Request) -> Response:
 
 
 def _trade_ticket(request: Request) -> Response:
-    """Set the cookie of a session that began with an API key. A page of another site cannot send the header."""
+    """Set the session's cookie for a visitor who has just signed in with an API key.
+
+    The request's X-Ticket header holds a ticket, which is a single-use secret that identifies the session. A browser
+    does not let another website's page send that header.
+    """
     token, response = sessions.tickets.pop(request.headers.get("X-Ticket", "")), Response(status_code=204)
     return _replace_session(request, response, token) if token else response
 

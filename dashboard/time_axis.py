@@ -1,4 +1,4 @@
-"""The time axis of a chart, which covers exactly one period."""
+"""The time axis of a chart, which runs exactly from the start of a period to its end."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -15,8 +15,10 @@ _MINUTE_NS = 60 * 10**9
 class TimeAxis:
     """An axis from `start_ns` to `end_ns`, labelled in the page's time zone.
 
-    Plotly knows no time zones, and would draw the hour that repeats when the clocks go back over the hour before it. So
-    positions keep the UTC offset of the period's start, and a period in which the clocks change gets its own ticks.
+    Plotly does not support time zones. When the clocks go back, one local hour occurs twice, and Plotly would draw the
+    two on top of each other. So every position on this axis is computed with the UTC offset that applied at `start_ns`.
+    If the clocks change during the period, this class also writes the tick labels, so that they show the true local
+    time.
     """
 
     def __init__(self, start_ns: int, end_ns: int) -> None:
@@ -37,7 +39,7 @@ class TimeAxis:
     def _own_ticks(self, max_ticks: int) -> dict[str, Any]:
         least = (self.end_ns - self.start_ns) / _MINUTE_NS / max_ticks
         step = next((minutes for minutes in _TICK_MINUTES if minutes >= least), None)
-        if step is None:  # an hour is too short to see
+        if step is None:  # on so long an axis, Plotly's own ticks are not visibly off
             return {}
         quarter, labels = _TICK_MINUTES[0] * _MINUTE_NS, {}
         for time_ns in range(-(-self.start_ns // quarter) * quarter, self.end_ns + 1, quarter):

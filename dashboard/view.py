@@ -58,7 +58,10 @@ def go(address: str) -> None:
 
 
 def pin_address() -> None:
-    """Rewrite the URL if its meaning depends on a time zone that it does not name, so that it can be copied."""
+    """Rewrite the current URL if it would select different tasks in a browser with another time zone.
+
+    A visitor can then share the URL with anyone. `pin_times` describes the changes.
+    """
     parameters = parse_qs(here().removeprefix("?"))
     if pin_times(parameters, browser_zone()) != parameters:
         go(here())

@@ -1,4 +1,7 @@
-"""The Case page, on which one case of a dataset is edited or removed, beside its results in every run."""
+"""The Case page, which shows one case of a dataset and its results in each run.
+
+A visitor can also edit or remove the case there.
+"""
 
 from functools import partial
 
@@ -61,7 +64,7 @@ def _sentence(case: Case, runs: list[RunExcerpt]) -> Content:
 
 def _draw_form(file: DatasetFile, case: Case) -> None:
     shown, subject = file.fields(case.id), digest([str(file.path), case.id])
-    # A box keeps what was typed for as long as its own cell is unchanged in the file.
+    # Each box's key depends on its field's stored text, so typed text is kept until that field changes in the file.
     boxes = {name: digest([name, text]) for name, text in shown.items()}
     form, removal = Form(f"case-{subject}"), Form(f"remove-{subject}")
 

@@ -307,7 +307,11 @@ def _case_side(run: Run, trial: Trial, score: Html, body: Content) -> Html:
 
 
 def _pair_verdict(rubric: str, pair: JudgedPair, change: CaseChange) -> Html | None:
-    """Return a judge's verdict on a pair of answers, if they are the two that the card of `change` shows."""
+    """Return a line that says which of the two answers in `pair` a judge preferred, and why.
+
+    The line belongs on the card of the changed case `change`. Return None if that card shows other answers than the two
+    that were judged, or if the judge gave no verdict.
+    """
     shown, winner = (change.baseline_trial.trial, change.candidate_trial.trial), pair.verdict.winner
     if (pair.case, pair.trials) != (change.case, shown) or winner is None:
         return None

@@ -99,7 +99,10 @@ def _success(task_filter: Filter) -> ScoreBound | None:
 
 
 def _keys() -> list[str]:
-    """Return the one or two keys to split by. A bad key is left out, and `_draw_boxes` reports it."""
+    """Return the one or two keys, such as "model", by which the URL says to group the costs.
+
+    An invalid key is left out, and `_draw_boxes` shows its error. If no key is valid, group by "model".
+    """
     keys = []
     for key in (view.get("by") or _KEYS[0], view.get("then_by")):
         with suppress(CheckreinError):
@@ -151,9 +154,11 @@ def _tiles(report: CostReport, success: ScoreBound | None, task_filter: Filter) 
 
 
 def _successes(report: CostReport, success: ScoreBound | None, task_filter: Filter) -> tuple[str | None, str | None]:
-    """Return the remark and the link of the tile "Per success". The remark gives the length of the linked list.
+    """Return `(remark, URL)` for the tile "Per success". The URL lists the tasks that count as successes.
 
-    The cost per success covers only the tasks whose cost is known, and the list may have others too.
+    The remark says how many tasks succeeded. The cost per success counts only tasks whose cost is known, so the linked
+    list may be longer than that count. In that case, the remark gives both numbers. The URL is None if no task with a
+    known cost succeeded.
     """
     tasks = report.per_task
     if not (tasks and tasks.tasks):
@@ -219,7 +224,11 @@ def _draw_boxes(report: CostReport, keys: list[str], task_filter: Filter) -> Non
 
 
 def _csv_name(keys: list[str], task_filter: Filter) -> str:
-    """Return a file name with the keys, the period and the time zone, which the rows do not show."""
+    """Return the file name for the CSV download.
+
+    The name includes the grouping keys. It also includes the period and the time zone, because the file's rows do not
+    show them.
+    """
 
     def clock(time_ns: int) -> str:
         return view.format_time(time_ns)[:-3].replace(" ", "T").replace(":", "")
@@ -300,7 +309,7 @@ def _draw_what_if(task_filter: Filter) -> None:
 
 
 def _today(key: str, value: str) -> str:
-    """Return the URL of the traces that began today in UTC, and in which `key` has `value`."""
+    """Return the URL of a list of today's traces (in UTC), filtered by the condition `key=value`."""
     return view.to_unfiltered("traces", where=condition(key, value), since=f"{datetime.now(UTC):%Y-%m-%d}T00:00Z")
 
 

@@ -54,7 +54,12 @@ def draw() -> None:
 
 
 def _read(sample: str) -> tuple[LabelItem | None, list[LabelItem], dict[str, str]]:
-    """Return the item to label, one page of the items that have a label, and who labelled each item, by its id."""
+    """Load the labelling sample named `sample`, and return `(item, labelled, authors)`.
+
+    `item` is the item to label now: the one that the URL names, or else the first that has no label. It is None if
+    nothing is left to label. `labelled` is one page of the items that already have a label. `authors` maps each item's
+    id to the name of the person who labelled it.
+    """
     review, slots = use(SampleLog).load(sample)
     if view.get("item"):
         waiting = [find_slot(review, {slot.id: slot for slot in slots}, view.get("item"))]

@@ -122,7 +122,11 @@ def _findings(problem: Problem, found: ProblemSearch) -> Content:
 
 
 def _draw_trend(problem: Problem, tasks: view.Parts, searched_ns: int | None, period: Filter) -> None:
-    """Draw the problem's share over time. `searched_ns` is where the search began, if it left out older tasks."""
+    """Draw a bar chart of the share of tasks that have `problem`, over time.
+
+    `tasks` holds the URL parameters that list the problem's tasks. If the search for problems covered only the latest
+    tasks, `searched_ns` is the time at which those tasks begin, and the chart starts there.
+    """
     trend = problem.trend
     starts = [trend.start_ns + place * trend.period_ns for place in range(len(trend.tasks))]
     periods = [{"since": view.exact_time(ns), "until": view.exact_time(ns + trend.period_ns + 999)} for ns in starts]

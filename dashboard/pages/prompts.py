@@ -1,4 +1,4 @@
-"""The Prompts page, which lists a prompt's versions with their labels, rollouts, results and live figures.
+"""The Prompts page, which lists a prompt's versions with their labels, rollouts, run results and production metrics.
 
 It also shows the text of one version, and how that text differs from another version's.
 """
@@ -86,7 +86,7 @@ def _rollout_link(content: Content, status: RolloutStatus) -> Content:
 
 
 def _rollout(status: RolloutStatus) -> Content:
-    """Return a rollout's state. For one that was rolled back, also say when and why."""
+    """Return a badge with a rollout's state, linked to the rollout. If it was rolled back, also say when and why."""
     rollout = status.rollout
     state = _rollout_link(badge(short_state(rollout), _TONES.get(rollout.state, "")), status)
     cause = f"{view.format_time(rollout.changed_ns)[:-3]}: {shorten(status.reason, 80)}"

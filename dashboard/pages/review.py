@@ -145,9 +145,10 @@ def _question_text(question: Question) -> Html:
 
 
 def _decision(card: _Card, question: Question) -> DecidedCall | None:
-    """Return the decision on a question that is closed, or None if nobody decided it.
+    """Return what a person decided about `question`, which is no longer waiting. Return None if nobody decided it.
 
-    A task may end between two polls, and its journal is then deleted. The decision is then taken from the audit log.
+    The decision normally comes from the task's journal. But the task may have ended since the page last read it, and
+    the journal of an ended task is deleted. In that case, the decision is read from the audit log.
     """
     if known := decided_call(card.task.trace_id, question) or card.logged.get(question.id):
         return known
@@ -156,7 +157,7 @@ def _decision(card: _Card, question: Question) -> DecidedCall | None:
     if call.arguments:
         card.logged[question.id] = call
         return call
-    return read_and_watch(partial(_logged_decision, card.task.trace_id, question))  # its spans may be on their way
+    return read_and_watch(partial(_logged_decision, card.task.trace_id, question))  # its spans may not be stored yet
 
 
 def _logged_decision(trace_id: str, question: Question) -> DecidedCall | None:

@@ -103,7 +103,10 @@ def _read_rollouts() -> tuple[dict[str, str], RolloutStatus | None, Html | None]
 
 
 def _announcements(options: dict[str, str], shown: str) -> Content:
-    """Announce each rollout that has started since the page was opened, until the visitor has looked at it."""
+    """Return a notice for each rollout that has started since the page was opened, and that the visitor has not viewed.
+
+    `options` maps every rollout's id to its caption. `shown` is the id of the rollout that the page shows now.
+    """
     seen = view.page_memory().setdefault("seen", set(options))
     seen.add(shown)
     return [
@@ -243,7 +246,7 @@ def _time_axis(status: RolloutStatus) -> TimeAxis:
 
 def _guard_title(guard: GuardEvidence, scale: GuardScale) -> Html:
     levels = f"Candidate {scale.level(guard.candidate)}"
-    if guard.baseline is not None:  # the guard on missing traffic has none
+    if guard.baseline is not None:  # the guard on missing traffic has no baseline value
         levels = f"Baseline {scale.level(guard.baseline)}, candidate {scale.level(guard.candidate)}"
     interval = "" if guard.low is None else f". Change: {scale.interval_text(guard)}"
     hint = (

@@ -239,7 +239,10 @@ def _span_detail(trace: Trace, span: TraceSpan) -> Html:
 
 
 def _with_traceback(span: TraceSpan, error: str) -> str:
-    """Return `error`, followed by the traceback from the span's exception event unless `error` has one."""
+    """Return the text `error`, followed by the traceback that `span` recorded in an exception event, if any.
+
+    If `error` already contains a traceback, return it unchanged.
+    """
     recorded = (event["attributes"].get("exception.stacktrace") for event in reversed(span.span.events))
     traceback = split_traceback(to_text(next(filter(None, recorded), "")))[1]
     return error if split_traceback(error)[1] else f"{error}\n{traceback}".rstrip()
@@ -293,8 +296,8 @@ def _draw_context_chart(trace: Trace) -> None:
 def _context_parts(span: TraceSpan) -> dict[str, Any]:
     """Return the input tokens of the model call `span`, split into "system", "tools", "memory" and "history".
 
-    Return an empty dict if those counts were not recorded. They were made before the call, so they are scaled down if
-    they add up to more than the input that the provider reported.
+    Return an empty dict if those counts were not recorded. checkrein counted the parts itself before the call, so their
+    sum can exceed the input tokens that the provider reported. In that case, the counts are scaled down to fit.
     """
     split = parse_or_keep(span.span.attributes.get(names.CONTEXT))
     if not isinstance(split, dict) or not all(isinstance(split.get(part), int) for part in _PARTS):

@@ -20,7 +20,7 @@ QUESTION = "What have the agents been doing?"
 PAGE_SIZE = 25
 _ROWS = ("tasks", "conversations", "failures")
 _ORDERS = ("newest", "oldest", "slowest", "dearest")
-_CAPTIONS = {"dearest": "Most expensive"}  # of the options whose value is not their caption
+_CAPTIONS = {"dearest": "Most expensive"}  # any other option's caption is its capitalized value
 
 
 def draw() -> None:
@@ -61,7 +61,11 @@ def draw() -> None:
 
 
 def _whole(task_filter: Filter) -> Html | None:
-    """Return a sentence with the totals of the one conversation that the filter names, or None if it names none."""
+    """Return a sentence that gives the number of turns and the cost of the conversation that `task_filter` names.
+
+    The figures cover the whole conversation, even if the filter selects only some of its turns. Return None unless the
+    filter names exactly one conversation, and that conversation is found.
+    """
     if len(named := task_filter.where.get("conversation", ())) != 1 or not any(named):
         return None
     for summary in use(Store).conversations(TraceQuery(whole_conversations(task_filter), limit=1)).conversations:

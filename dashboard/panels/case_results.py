@@ -16,12 +16,16 @@ _OTHER_CONTENT = "The case had other content in this run, so the result is not i
 
 
 def own_trials(case: Case, run: RunExcerpt) -> list[Trial]:
-    """Return the trials in `run` that had the id and the present content of `case`."""
+    """Return the trials of `case` in `run`. Leave out trials that ran with different content under the same case id."""
     return [trial for trial in run.trials if (trial.case, trial.case_hash) == (case.id, case.hash)]
 
 
 def result_badge(case: Case, run: RunExcerpt) -> Content:
-    """Return the primary score of `case` in `run`. A result of other content under the same id is not given."""
+    """Return a badge that shows the primary score of `case` in `run`, or "-" if the run does not have the case.
+
+    If the run has the case's id but with different content, as after an edit, the badge says "other content" and shows
+    no score.
+    """
     if not (trials := own_trials(case, run)):
         is_changed = any(trial.case == case.id for trial in run.trials)
         return badge("other content", hint=_OTHER_CONTENT) if is_changed else "-"
@@ -37,7 +41,12 @@ def result_badge(case: Case, run: RunExcerpt) -> Content:
 
 
 def result_card(case: Case, run: RunExcerpt) -> Html:
-    """Return a card with the result of `case` in `run`, and the answer of its trial with the lowest primary score."""
+    """Return a card that shows the result of `case` in `run`.
+
+    The card shows the answer from the case's worst trial, which is the one with the lowest primary score. If the case
+    had different content in that run, the card shows the input and expected value that it had then, instead of an
+    answer.
+    """
     name, own = next(iter(run.info.scores), ""), own_trials(case, run)
     trial = min(own or run.trials, key=lambda trial: (trial.score(name) is None, trial.score(name) or 0))
     if own:
@@ -61,7 +70,7 @@ def result_card(case: Case, run: RunExcerpt) -> Html:
 
 
 def trial_output(trial: Trial) -> Content:
-    """Return a trial's error and its output."""
+    """Return HTML that shows a trial's error and its output, or a note if the trial has neither."""
     if trial.output is None and not trial.error:
         return tag("span.muted", "No output was recorded.")
     error = tag("div.text.error", trial.error) if trial.error else None
@@ -69,7 +78,10 @@ def trial_output(trial: Trial) -> Content:
 
 
 def trial_reasons(trial: Trial, primary: str) -> Content:
-    """Return the reason that each scorer or judge gave for its score, with that of the score `primary` first."""
+    """Return one line for each reason that a scorer or judge gave for a score of `trial`.
+
+    The reason for the score named `primary` comes first.
+    """
     names = sorted(trial.reasons, key=lambda name: name != primary)
     return [reason_line(name, trial.reasons[name]) for name in names if trial.reasons[name]]
 

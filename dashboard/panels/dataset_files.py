@@ -1,4 +1,7 @@
-"""The dataset files that visitors may read and change. A visitor names a file in one folder, and never a path."""
+"""Listing, reading and adding to the dataset files in the project's `datasets` folder.
+
+A visitor can give only the name of a file in that folder, and never a path.
+"""
 
 import re
 import threading
@@ -37,14 +40,17 @@ def dataset_names() -> list[str]:
 
 
 def open_dataset(name: str) -> DatasetFile:
-    """Read the dataset file `name`, which comes from a visitor. Raise `NotFoundError` unless it is listed."""
+    """Read the dataset file `name`. Raise `NotFoundError` unless `listed_datasets` returns that name.
+
+    The name comes from a visitor, so it is not trusted.
+    """
     if name not in listed_datasets():
         raise NotFoundError(f"The folder {DATASETS} has no dataset named {name!r}.")
     return read_dataset_file(_folder() / name)
 
 
 def read_only_note(file: DatasetFile) -> Html | None:
-    """Return a note that says why `file` is only shown, or None if it can be changed."""
+    """Return a note that says why `file` cannot be edited in the dashboard, or None if it can be edited."""
     formats = "Cases can be edited and removed here in JSONL, JSON, CSV and TSV files."
     return tag("p.warning", f"This file is only shown. {file.read_only} {formats}") if file.read_only else None
 
@@ -52,8 +58,10 @@ def read_only_note(file: DatasetFile) -> Html | None:
 def add_cases(name: str, trace_ids: Sequence[str], keep_output: bool = False) -> tuple[AddedCases, str]:
     """Add the traces `trace_ids` as cases to the dataset `name`, which a visitor typed.
 
-    With `keep_output`, each answer becomes the expected value, in place of any that its case had. Return a record of
-    which traces were added, and the dataset's path relative to the project.
+    With `keep_output`, each trace's answer becomes its case's expected value. If the dataset already has the case, the
+    answer replaces the old expected value, unless the case's input has been edited.
+
+    Return a record of which traces were added, and the dataset's path relative to the project.
     """
     path = _path_to_add_to(name.strip())
     with _WRITING:
@@ -61,7 +69,10 @@ def add_cases(name: str, trace_ids: Sequence[str], keep_output: bool = False) ->
 
 
 def add_task(name: str, trace: Trace, keep_output: bool) -> ActionResult:
-    """Add one trace as `add_cases` does, and say what happened."""
+    """Add `trace` as a case to the dataset `name`, and return a notice for the visitor with a link to the case.
+
+    `keep_output` has the same meaning as in `add_cases`.
+    """
     if keep_output and trace.output in (None, ""):
         raise CheckreinError("This task has no recorded answer to expect. Add it without one, and then edit the case.")
     cases, shown = add_cases(name, [trace.trace_id], keep_output)

@@ -1,4 +1,8 @@
-"""The links from a trace to the turns around it, to its forks, and to the trace that it was made from."""
+"""The links from a trace to related traces.
+
+These are the previous and next turns of its conversation, the traces that were made from it (such as its forks), and
+the trace that it was itself made from.
+"""
 
 from ...core.backend import use
 from ...tracing import names
@@ -9,7 +13,7 @@ from .. import view
 from ..elements import link, status
 from ..markup import Content, Html, tag
 
-COPIES_SHOWN = 4  # the others are folded
+COPIES_SHOWN = 4  # links to any further forks and other copies are collapsed
 
 
 def related_links(trace: Trace) -> Html | None:
@@ -35,7 +39,11 @@ def _turns(related: RelatedTraces) -> Content:
 
 
 def _source(trace: Trace) -> Html | None:
-    """Return a link to the diff of `trace` with the trace that it was made from, or None if there is no such trace."""
+    """Return a link to the Diff page, which compares `trace` with the trace that it was made from.
+
+    For example, a fork is made from the trace that it replays. Return None unless `trace` was made from exactly one
+    other trace.
+    """
     if not (source := trace.top.span.attributes.get(names.SOURCE)) or " " in str(source):  # it may list several
         return None
     text = [tag("span.muted", "follows "), str(source)[:12]]

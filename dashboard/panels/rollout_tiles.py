@@ -1,4 +1,8 @@
-"""The tiles of the Rollouts page. A tile that opens a list of tasks counts the tasks with that list's own filter."""
+"""The tiles of the Rollouts page, which are the boxes that show its main figures.
+
+Some tiles show a number of tasks, and link to the list of those tasks. The number is counted with the same filter as
+the list, so that the two agree.
+"""
 
 from dataclasses import dataclass
 
@@ -27,7 +31,7 @@ def rollout_tiles(status: RolloutStatus) -> Content:
     rollout, latest, plan = status.rollout, status.latest, status.plan
     is_shadow, is_watch = rollout.mode == "shadow", rollout.mode == "watch"
     baseline, candidate = _arms(status, rollout.name)
-    if is_watch and latest.tasks and not (baseline.total or candidate.total):  # the watch went by `service.name`
+    if is_watch and latest.tasks and not (baseline.total or candidate.total):  # tasks matched by `service.name`
         baseline, candidate = _arms(status, None)
     planned = "of tasks" if is_shadow else f"of users, in a ramp of {', '.join(map(percent, plan.shares))}"
     share = percent(rollout.sample if is_shadow else rollout.share)
@@ -51,7 +55,11 @@ def rollout_tiles(status: RolloutStatus) -> Content:
 
 
 def _arms(status: RolloutStatus, agent: str | None) -> tuple[_ArmTasks, _ArmTasks]:
-    """Return the baseline's and the candidate's tasks. `agent` is the agent that a watch's tasks name."""
+    """Return the count of tasks, and the URL that lists them, for the rollout's baseline and for its candidate.
+
+    `agent` matters only for a watch. Only that agent's tasks are then counted. None selects the tasks that name no
+    agent.
+    """
     rollout = status.rollout
     if rollout.mode == "watch":
         sides = [{"release": release, "agent": agent} for release in (rollout.baseline, rollout.candidate)]
@@ -63,9 +71,11 @@ def _arms(status: RolloutStatus, agent: str | None) -> tuple[_ArmTasks, _ArmTask
 
 
 def _tasks(status: RolloutStatus, values: dict[str, str | None]) -> _ArmTasks:
-    """Return the tasks with these `values` that began between the rollout's start and its latest check or its end.
+    """Count the tasks that began during the rollout and match `values`. Return the count and the URL that lists them.
 
-    The period has an end even while the rollout runs, so that the list does not grow after the tile is drawn.
+    `values` maps filter keys, such as "version", to the value that a task must have. While the rollout is running, only
+    tasks that began before its latest check are included, so that the linked list does not grow after the tile is
+    drawn.
     """
     rollout = status.rollout
     end_ns = status.latest.time_ns if rollout.state == "running" else rollout.changed_ns

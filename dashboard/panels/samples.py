@@ -34,10 +34,11 @@ T = TypeVar("T")
 
 
 def sample_in_view(question: str, read: Callable[[str], T]) -> tuple[SampleListing, T] | None:
-    """Return the labelling sample that the URL names, or else the newest one, and what `read` returns for its name.
+    """Return the labelling sample to show, and the result of calling `read` with the sample's name.
 
-    If there is no such sample, or it cannot be read, return None. A page is then drawn with the heading `question`, the
-    cause, the choice of other samples and a form to create one.
+    The sample is the one that the URL names, or else the newest one. If there is no such sample, or it cannot be read,
+    draw a page that explains why, and return None. That page has the heading `question`, a selector for any other
+    samples, and a form to create a sample.
     """
     listed = use(SampleLog).reviews()
     if not listed:

@@ -22,13 +22,15 @@ MAX_DAYS_BY_HOUR, MAX_DAYS_BY_DAY = 4, 180  # the longest periods with hourly an
 MAX_TICKS = 8
 _MILLISECOND = timedelta(milliseconds=1)
 
-Series = tuple[str | None, ...]  # a value of each key that is not hour, day or month
+Series = tuple[str | None, ...]  # one value for each grouping key, apart from hour, day and month
 
 
 class SpendChart:
-    """Stacked bars of the spend in `report`, which is grouped by `keys`.
+    """A stacked bar chart of the spend in `report` over time. `keys` are the keys by which `report` is grouped.
 
-    If one of the keys is hour, day or month, it sets the length of a bar. The other keys divide each bar into series.
+    If one of the keys is "hour", "day" or "month", each bar covers that much time. Otherwise, the time per bar is
+    chosen to suit the period of `task_filter`. The other keys split each bar into coloured parts. All the parts that
+    have the same values for those keys form one series.
     """
 
     def __init__(self, report: CostReport, keys: list[str], task_filter: Filter) -> None:
@@ -42,11 +44,18 @@ class SpendChart:
         self._has_others = len(totals) > len(self._coloured)
 
     def colour(self, group: CostGroup) -> str:
-        """Return the colour of a row of the report. The most expensive series each have one, and the rest are grey."""
+        """Return the colour that the chart uses for `group`, which is one row of the report.
+
+        Each of the most expensive series has its own colour, and the other series are grey.
+        """
         return self._colour_of(self._series_of(group, self._keys))
 
     def value_text(self, key: str, value: str | None) -> str:
-        """Return the name to show for a key's value. Priced tools have no model, and are named for what they are."""
+        """Return the text to show for `value`, which is a value of the grouping key `key`.
+
+        None is shown as "no KEY", such as "no user". But if `key` is "model" or "provider", and the rows that have no
+        value contain no model calls, then their spend comes from tools, and None is shown as "tool calls".
+        """
         if value is not None:
             return value
         without = [group for group in self._report.groups if key_values(group)[self._keys.index(key)] is None]
@@ -92,10 +101,13 @@ class SpendChart:
             return GREY if self._series_keys else SERIES[-1]
         if self._series_keys == ["version"]:
             return colour_of(str(series[0]))
-        return SERIES[-1 - self._coloured.index(series)]  # versions start at the other end
+        return SERIES[-1 - self._coloured.index(series)]  # from the end, since versions use the first colours
 
     def _bars(self, series: Series, unit: str, amounts: dict[str, float]) -> dict[str, Any]:
-        """Return the bars of one series. The empty series stands for everything that has no colour of its own."""
+        """Return the Plotly data for the bars of one series. `amounts` maps each hour, day or month to its spend.
+
+        If `series` is the empty tuple, the bars hold all the spend that has no colour of its own.
+        """
         name = " · ".join(map(self.value_text, self._series_keys, series or [None] * len(self._series_keys)))
         conditions = [*map(condition, self._series_keys, series)]
         return {
@@ -109,14 +121,23 @@ class SpendChart:
         }
 
     def _axis(self, first: tuple[int, int], last: tuple[int, int]) -> TimeAxis:
-        """Return the period's axis. If the period lacks a start or an end, use the `first` or the `last` bar's."""
+        """Return a time axis that covers the filter's period.
+
+        `first` and `last` are the `(start, end)` times of the first and the last bar. If the filter has no start, the
+        axis starts with the first bar. If it has no end, the axis ends now. The axis ends with the last bar instead if
+        the filter has neither, or if the last bar lies in the future.
+        """
         since_ns, until_ns, now_ns = self._filter.since_ns, self._filter.until_ns, time.time_ns()
         open_end = now_ns if since_ns is not None and now_ns > max(last[0], since_ns) else last[1]
         return TimeAxis(first[0] if since_ns is None else since_ns, until_ns or open_end)
 
 
 def _placed(slots: dict[str, tuple[int, int]], axis: TimeAxis) -> dict[str, Any]:
-    """Place each bar over the part of its hour, day or month that lies in the period."""
+    """Return the Plotly properties that set the position and the width of each bar.
+
+    `slots` maps each bar's hour, day or month to its `(start, end)` times. If the axis covers only part of that time,
+    the bar is narrowed to that part.
+    """
     offsets, widths = [], []
     for slot, (start_ns, end_ns) in slots.items():
         left, right = axis.position(max(start_ns, axis.start_ns)), axis.position(min(end_ns, axis.end_ns))
@@ -127,7 +148,11 @@ def _placed(slots: dict[str, tuple[int, int]], axis: TimeAxis) -> dict[str, Any]
 
 
 def _limits(unit: str, slot: str) -> tuple[int, int]:
-    """Return the start and the end of an hour, a day or a month in the page's zone, in nanoseconds."""
+    """Return the start and the end of `slot`, in nanoseconds since the epoch.
+
+    `slot` names one hour, day or month in the page's time zone, such as "2026-09". `unit` says which of the three it
+    is.
+    """
     zone = view.zone()
     if unit == "month":
         return parse_month(slot, zone)
