@@ -99,7 +99,7 @@ def revoke(
 
 
 def _keys(ctx: typer.Context, project: str | None, server_wide: bool) -> "Keys":
-    """Return the keys that the options select: a project's, or the server-wide ones."""
+    """Return the `Keys` service that the options select: the one for a project's keys, or for the server-wide keys."""
     from ..core.backend import current_backend, use
     from ..core.keys import Keys
     from ..core.projects import server_wide_keys

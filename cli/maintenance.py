@@ -157,7 +157,10 @@ def prune(
 
 
 def confirm_deletion() -> bool:
-    """Ask the user to confirm, and end the command unless they do."""
+    """Ask the user to confirm a deletion, and return True if they do.
+
+    If they decline, or if there is no terminal to ask at, raise an error that ends the command.
+    """
     if not sys.stdin.isatty():
         raise CheckreinError("Nothing was deleted, because there is no terminal to confirm at. Add --yes to confirm.")
     return typer.confirm("This cannot be undone. Continue?", abort=True, err=True)

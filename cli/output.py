@@ -60,9 +60,9 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numbers: S
 def show_wide_table(
     headers: Sequence[str], rows: Sequence[Sequence[str]], numbers: Sequence[str], whole: Sequence[str]
 ) -> None:
-    """Print a table in which the columns named in `numbers` or `whole` are never cut or folded.
+    """Print a table in which the columns named in `numbers` or `whole` are never truncated or wrapped.
 
-    If that needs more room than the terminal has, the lines are longer than the terminal is wide.
+    The columns in `numbers` are also right-aligned. If the table does not fit, it is printed wider than the terminal.
     """
     from rich.cells import cell_len
 

@@ -143,7 +143,7 @@ def cost(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the groups as CSV.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show what each project has spent, at its own prices, and the total."""
+    """Show what each project has spent, and the total. Each project's own price settings apply to its calls."""
     from dataclasses import replace
 
     from ..core.backend import use
@@ -193,7 +193,11 @@ def cost(
 
 
 def _on_host(folder: Path) -> str:
-    """Return a folder's path for the host of the projects. In remote mode, this process's own folder means nothing."""
+    """Return the path of `folder` in the form to pass to the `Projects` service.
+
+    With a local workspace, the path is made absolute. In remote mode it is left as given, because it names a folder on
+    the server, where this process's current folder means nothing.
+    """
     from ..core.backend import current_backend
 
     return str(folder if current_backend().urls else folder.absolute())

@@ -134,7 +134,10 @@ def diff(old: TraceRef, new: TraceRef, json: JsonFlag = False) -> None:
 
 
 def _step_line(span: TraceSpan | None) -> str:
-    """Describe one side of a row of `diff`. An error has a line of its own, so that long arguments cannot hide it."""
+    """Return the text for one step in the table that `checkrein diff` prints, or "" if `span` is None.
+
+    If the step failed, its error is put on a separate line, so that long arguments cannot push the error out of view.
+    """
     from ..core.display import shorten
     from ..harness.replays.trace_diff import step_action, step_outcome
 

@@ -31,7 +31,10 @@ def dashboard(
 
 
 def open_dashboard(view: dict[str, str]) -> None:
-    """Open the dashboard in the user's browser, and wait for Ctrl-C. `view` holds the URL's parameters."""
+    """Start the dashboard, open it in the user's browser, and wait for Ctrl-C.
+
+    `view` holds the URL's query parameters, which choose the page to show.
+    """
     from ..dashboard.launch import is_port_free
 
     _serve(DEFAULT_PORT if is_port_free(DEFAULT_PORT) else 0, view, open_browser=True)
@@ -71,7 +74,7 @@ def serve(
             metavar="FILE",
             envvar="CHECKREIN_TLS_CERT",
             show_envvar=False,
-            help="A PEM certificate chain, with which all three ports serve TLS.",
+            help="Serve TLS on the HTTP, gRPC and dashboard ports, with this PEM certificate chain.",
         ),
     ] = None,
     tls_key: Annotated[
@@ -80,7 +83,7 @@ def serve(
             metavar="FILE",
             envvar="CHECKREIN_TLS_KEY",
             show_envvar=False,
-            help="The certificate's private key, unless it is in the same file.",
+            help="The certificate's private key. Not needed if the key is in the --tls-cert file.",
         ),
     ] = None,
     dashboard_url: Annotated[

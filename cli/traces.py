@@ -42,10 +42,10 @@ def traces(
     min_cost: filters.MinCost = None,
     text: filters.Text = None,
     conversations: Annotated[
-        bool, typer.Option("--conversations", help="List the conversations in which a turn matches, with their totals.")
+        bool, typer.Option("--conversations", help="List the conversations that have a matching turn, with totals.")
     ] = False,
     all_traces: Annotated[
-        bool, typer.Option("--all", help="Include judges' traces, and those that are not tasks, such as HTTP requests.")
+        bool, typer.Option("--all", help="Also list judges' traces, and traces that are not tasks, like HTTP requests.")
     ] = False,
     order: Annotated[
         Literal["newest", "oldest", "slowest", "dearest"],

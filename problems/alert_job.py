@@ -28,7 +28,7 @@ _starting = threading.Lock()
 
 
 class ProblemSearchJob:
-    """One project's periodic job that starts a search for problems, when one is due and new spans have arrived.
+    """One project's periodic job. It starts a search for problems when a search is due and new spans have arrived.
 
     The search runs in another process. Calling the job does not wait for the search to end.
     """

@@ -95,7 +95,10 @@ def percent(share: float | None) -> str:
 
 
 def lacks_cost_data(guard: GuardEvidence) -> bool:
-    """Return whether `guard` is the cost guard, and has tested units of which none had a cost."""
+    """Return whether `guard` is the cost guard, and none of the units that it has tested had a cost.
+
+    Return False if the guard has tested no units yet, or if its verdict is "harmful" or "unknown".
+    """
     has_cost = guard.tolerance or guard.baseline or guard.candidate or guard.difference
     return guard.name == COST and guard.units > 0 and not has_cost and guard.verdict in ("safe", "undecided")
 

@@ -43,7 +43,10 @@ def _state(rollout: Rollout) -> str:
 
 
 def latest_by_version(statuses: Iterable[RolloutStatus]) -> dict[str, RolloutStatus]:
-    """Return each prompt version's latest canary or shadow, by its reference. `statuses` must be newest first."""
+    """Return the status of each prompt version's latest canary or shadow, keyed by the version's `name@version`.
+
+    `statuses` must be ordered newest first.
+    """
     latest: dict[str, RolloutStatus] = {}
     for status in statuses:
         if status.rollout.mode != "watch":

@@ -36,9 +36,9 @@ class Span:
 
 
 def trace_id_in(text: str) -> str | None:
-    """Return the trace id that a person pasted as `text`, or None if `text` does not look like one.
+    """Return the trace id, or the prefix of one, that a person pasted as `text`. Return None for any other text.
 
-    It may be the id's first 8 or more digits, the id written as a UUID, or a `traceparent` header's value.
+    `text` may be the id's first 8 or more hex digits, the id written as a UUID, or a `traceparent` header's value.
     """
     found = re.fullmatch(
         r"(?:0x)?([0-9a-f]{8,32})|([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})|00-([0-9a-f]{32})-[0-9a-f]{16}-\w\w",

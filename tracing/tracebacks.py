@@ -1,4 +1,4 @@
-"""Finds the traceback in the text of an error, so that it can be folded or left out."""
+"""Finds the traceback in the text of an error, so that a display can collapse it or leave it out."""
 
 import re
 
@@ -9,7 +9,10 @@ _TRACEBACK = re.compile(
 
 
 def split_traceback(text: str) -> tuple[str, str, str]:
-    """Return `(before, traceback, after)`. Chained tracebacks count as one. With none, `before` is the whole text."""
+    """Split an error's `text` around its traceback, and return `(before, traceback, after)`.
+
+    Chained tracebacks count as one. If there is no traceback, return `(text, "", "")`.
+    """
     if not (found := list(_TRACEBACK.finditer(text))):
         return text, "", ""
     start, end = found[0].start(), found[-1].end()
@@ -17,6 +20,10 @@ def split_traceback(text: str) -> tuple[str, str, str]:
 
 
 def without_traceback(error: str) -> str:
-    """Return an error's message: the text before its traceback, or else the text after it."""
+    """Return an error's message without its traceback.
+
+    The message is the text before the traceback or, if that is empty, the text after it. If both are empty, return
+    `error` unchanged.
+    """
     before, _, after = split_traceback(error)
     return before or after or error

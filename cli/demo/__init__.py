@@ -1,7 +1,8 @@
 """The demo and the starter project: agents for a small shop, which run on simulated models.
 
 Start at `commands.py`, which has `checkrein demo` and `checkrein init`. `folder.py` keeps the demo's data apart from
-the user's, and `history.py` tells what happens in its two weeks. `starter/` holds the files that `init` copies.
+the user's data. `history.py` simulates two weeks of the shop's traffic, which the demo calls its history. `starter/`
+holds the files that `init` copies.
 """
 
 import lazy_loader

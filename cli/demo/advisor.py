@@ -1,4 +1,7 @@
-"""The demo's second agent, which recommends products, with its catalogue, its simulated model and a simulated judge."""
+"""The advisor, which is the demo's second agent and recommends products.
+
+This module also has the product catalogue, the advisor's simulated model, and a simulated judge of its answers.
+"""
 
 import functools
 import itertools
@@ -36,7 +39,7 @@ def prices() -> dict[str, float]:
 
 
 def test_questions() -> dict[str, str]:
-    """Return one question about each kind of item, for an evaluation."""
+    """Return the questions on which the advisor is evaluated: one for each kind of item, keyed by the item."""
     wordings = itertools.cycle([*QUESTIONS, *QUESTIONS, WARRANTY])
     return {item: next(wordings).format(item) for item in prices()}
 
@@ -57,7 +60,8 @@ async def search_products(query: str) -> list[str]:
 class SimulatedAdvisor(Model):
     """A rule-based model that recommends the first product that its search finds.
 
-    It has two planted flaws. It repeats a search that finds nothing, and it knows nothing about warranties.
+    It has two deliberate flaws, so that the demo has problems to show. It repeats a search that finds nothing, and it
+    knows nothing about warranties.
     """
 
     provider = SIMULATED

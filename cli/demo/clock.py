@@ -1,6 +1,6 @@
-"""The simulated clock, on which two weeks of the demo's history take seconds.
+"""A simulated clock, which lets the demo simulate two weeks of traffic in seconds.
 
-Only the process in `simulation.py` installs the clock. In any other process, `spend` has no effect.
+Only the process that runs `simulation.py` installs the clock. In any other process, `spend` has no effect.
 """
 
 import random
@@ -30,7 +30,11 @@ def wait_until(time_ns: int) -> None:
 
 
 def spend(seconds: float, spread: float = 0.25) -> None:
-    """Move the clock forward by about `seconds`. `spread` is the standard deviation of the time's logarithm."""
+    """Move the clock forward by a random duration of about `seconds`.
+
+    The duration is log-normal, and `spread` is the standard deviation of its logarithm. A `spread` of 0 gives exactly
+    `seconds`.
+    """
     wait_until(_now_ns + int(seconds * _jitter.lognormvariate(0, spread) * 1e9))
 
 

@@ -34,7 +34,7 @@ def demo(
         bool, typer.Option("--no-dashboard", help="Print the results without opening the dashboard.")
     ] = False,
     no_traffic: Annotated[
-        bool, typer.Option("--no-traffic", help="Only compare the two prompt versions, with no history.")
+        bool, typer.Option("--no-traffic", help="Only compare two prompt versions, and simulate no traffic.")
     ] = False,
     model: Annotated[
         str | None,
@@ -42,9 +42,9 @@ def demo(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Simulate two weeks of a shop's agents, and open the dashboard on them. Needs no API key and no network.
+    """Simulate two weeks of a shop's agents, and show the results in the dashboard. Needs no API key and no network.
 
-    The demo's data is kept apart from yours, and each run of the demo replaces it.
+    The demo's data is kept apart from yours. Running the demo again replaces only the demo's data.
     """
     if command:
         if no_dashboard or no_traffic or model or as_json:
@@ -86,7 +86,10 @@ def init(
 
 
 def _compare(model: str | None, as_json: bool) -> dict[str, str]:
-    """Compare the support agent's two prompt versions, print the results, and return the dashboard's view of them."""
+    """Compare the support agent's two prompt versions, and print the results.
+
+    Return the URL parameters that open the dashboard on that comparison.
+    """
     from . import shop
     from .evaluation import compare_support, register
     from .results import print_results
@@ -101,7 +104,10 @@ def _compare(model: str | None, as_json: bool) -> dict[str, str]:
 
 
 def _simulate(as_json: bool) -> dict[str, str]:
-    """Run the process that simulates the history and prints its results. Return the dashboard's view of it."""
+    """Simulate the shop's two weeks in a child process, which also prints the results.
+
+    Return the URL parameters that open the dashboard on an overview of those two weeks.
+    """
     note("Simulating two weeks of a made-up shop. Its agents run on rule-based models with made-up prices.")
     command = [sys.executable, "-P", "-m", f"{__package__}.simulation", *["--json"] * as_json]
     if status := subprocess.run(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}, check=False).returncode:

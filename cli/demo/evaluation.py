@@ -1,4 +1,4 @@
-"""The demo's evaluations, each of two versions of a prompt."""
+"""The evaluations that the demo runs. Each one tests two versions of a prompt."""
 
 import random
 import shutil
@@ -20,7 +20,10 @@ DISAGREEMENT = 0.25  # the share of the simulated labels that are one grade belo
 
 
 def register(file: Path, in_production: bool = False) -> str:
-    """Register a prompt file as a version, and return its `name@version`."""
+    """Register a prompt file as a version, and return its `name@version`.
+
+    If `in_production` is true, also point the label `production` at that version.
+    """
     registry, prompt = use(PromptRegistry), read_prompt_file(file)
     registry.add(prompt)
     if in_production:
@@ -47,7 +50,11 @@ def compare_support(old: str, new: str, repeats: int, model: str | None = None, 
 
 
 def judge_advisor(old: str, new: str) -> None:
-    """Have a judge grade two versions of the advisor's prompt, and label most of a sample of the judge's grades."""
+    """Evaluate two versions of the advisor's prompt with a simulated judge, and make up labels to check the judge.
+
+    A sample of the graded answers is drawn, and most of those answers get a simulated label in place of a person's. The
+    rest of the sample stays unlabelled.
+    """
     from ...evals.judges.sample_log import SampleLog
     from ...evals.judges.samples import draw_sample
 

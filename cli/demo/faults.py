@@ -1,4 +1,7 @@
-"""The faults that the demo's history plants in its models and tools. None happens until the history sets its rate."""
+"""The failures that the demo injects into its models and tools, such as an overloaded model.
+
+A fault happens only while `rates` has an entry for it. `history.py` sets those entries.
+"""
 
 import random
 from typing import Literal
@@ -8,5 +11,5 @@ _chance = random.Random(0)
 
 
 def happens(fault: Literal["overloaded", "order_timeout", "whole_catalogue"]) -> bool:
-    """Draw whether the current call has `fault`."""
+    """Decide at random whether the current call suffers `fault`, with the probability that `rates` gives."""
     return fault in rates and _chance.random() < rates[fault]

@@ -1,4 +1,7 @@
-"""The demo's workspace, which is a folder inside the user's own, and the choice of the commands that run on it."""
+"""The demo's workspace, which is a folder inside the user's own workspace.
+
+This module also decides when an ordinary command, such as `checkrein traces`, should use the demo's workspace.
+"""
 
 import os
 import shutil
@@ -51,7 +54,7 @@ def existing_demo() -> Iterator[None]:
 def new_demo() -> Iterator[None]:
     """Replace the demo's workspace with an empty one, and use it within the block.
 
-    If the block raises an error, the new workspace is deleted, so that no command shows half a demo.
+    If the block raises an error, the new workspace is deleted, so that no later command shows incomplete data.
     """
     from filelock import FileLock, Timeout
 
@@ -91,10 +94,14 @@ def new_demo() -> Iterator[None]:
 
 
 def routed(arguments: list[str]) -> list[str]:
-    """Return the command line's `arguments`, with "demo" put first if the command can only mean the demo's data.
+    """Return the command line's `arguments`, with "demo" put first if the command should run on the demo's data.
 
-    That is so in two cases. The command names the demo's prompt, which the user's workspace lacks. Or the command needs
-    stored data, and the user's workspace has none.
+    That happens only after the demo has been run, and only in these two cases:
+
+    - The command names the demo's prompt, and the user's workspace has no prompt of that name.
+    - The command needs stored data, and the user's workspace has none.
+
+    The commands in `_NEVER_ROUTED` are always left unchanged.
     """
     names_prompt = any(word.rpartition("=")[2].partition("@")[0] == PROMPT for word in arguments)
     command = arguments[0] if arguments else ""
@@ -131,7 +138,8 @@ def _holds_demo(home: Path) -> bool:
 def _using(home: Path) -> Iterator[None]:
     """Make `home` the workspace of this process and its children, within the block.
 
-    The user's variables are removed meanwhile, so that nothing reaches the user's server, collector or webhook.
+    The user's `CHECKREIN_*` and `OTEL_*` environment variables are unset within the block, so that none of the demo's
+    data reaches the user's server, collector or webhook.
     """
     saved = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(("CHECKREIN_", "OTEL_"))}
     os.environ["CHECKREIN_HOME"] = str(home)

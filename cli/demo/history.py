@@ -1,6 +1,7 @@
-"""What happens in the two weeks of the demo's history: evaluations, rollouts, releases and incidents.
+"""The demo's history: two simulated weeks of a shop, with evaluations, rollouts, releases and incidents.
 
-The history only starts the rollouts, and asks the controller to check them. The controller decides how each one ends.
+The outcomes of the rollouts are not scripted. This module only starts each rollout and has it checked. checkrein's real
+rollout controller decides how the rollout ends.
 """
 
 import io
@@ -41,9 +42,10 @@ _ACTIONS = {"refund": "refund", "cancel_order": "cancel", "escalate": "escalate"
 
 
 class ShopHistory:
-    """Simulates the shop from `start_ns` to `end_ns`, in the current workspace. The simulated clock must be installed.
+    """Simulates the shop from `start_ns` to `end_ns`, in the current workspace. Call `clock.install` first.
 
-    Events are placed by the number of visits served, so that the results do not depend on the hour of the day.
+    Each event, such as a release, happens after a fixed number of customer visits, and not at a fixed time. The results
+    therefore do not depend on the hour at which the demo is run.
     """
 
     def __init__(self, start_ns: int, end_ns: int) -> None:
@@ -55,7 +57,11 @@ class ShopHistory:
         self._served: list[Result] = []
 
     def simulate(self) -> tuple[Comparison, list[RolloutStatus]]:
-        """Simulate the history. Return the comparison of the support agent's prompts, and its rollouts' statuses."""
+        """Simulate the two weeks, and return `(comparison, statuses)`.
+
+        `comparison` compares two versions of the support agent's prompt. `statuses` has the final status of each of
+        that agent's rollouts.
+        """
         workspace = current_workspace()
         hold_spans()
         # While these locks are held, no background process starts. Such a process would run on the real clock.
@@ -118,11 +124,17 @@ class ShopHistory:
         print_note(f"Day {int(len(self._served) / len(self._visits) * self._days) + 1}: {event}")
 
     def _serve_until(self, day: float, **rates: float) -> None:
-        """Serve the visits that come before `day`, with the faults in `rates`."""
+        """Serve the remaining visits that come before `day`, which is counted in days from the start.
+
+        `rates` gives the share of calls that suffer each fault, by the fault's name.
+        """
         self._serve(round(len(self._visits) * day / self._days) - len(self._served), **rates)
 
     def _serve(self, count: int, **rates: float) -> list[CustomerVisit]:
-        """Serve the next `count` visits with the faults in `rates`, and return those visits."""
+        """Serve the next `count` visits, and return those visits.
+
+        `rates` gives the share of calls that suffer each fault, by the fault's name.
+        """
         faults.rates = {"overloaded": OVERLOADED_SHARE} | rates
         coming = self._visits[len(self._served) :][: max(count, 0)]
         for visit in coming:
@@ -155,7 +167,11 @@ class ShopHistory:
         return status
 
     def _fork_a_timeout(self) -> None:
-        """Fork the latest request for tracking whose lookup timed out, at that lookup."""
+        """Make a fork for the demo to show.
+
+        The forked task is the latest one in which a customer asked to track an order and the order lookup timed out.
+        The fork runs live from that lookup.
+        """
         trace_id = next(
             result.trace_id
             for visit, result in reversed(list(zip(self._visits, self._served, strict=True)))
@@ -182,7 +198,7 @@ class ShopHistory:
 
 
 def _quietly() -> AbstractContextManager[object]:
-    """Return a context that hides progress messages, whose estimates would be in simulated time."""
+    """Return a context manager that hides progress messages, because their time estimates would use simulated time."""
     return redirect_stderr(io.StringIO())
 
 
@@ -197,7 +213,11 @@ def _start(ref: str, plan: RolloutPlan) -> RolloutStatus:
 
 
 def _check(status: RolloutStatus) -> RolloutStatus:
-    """Let the window of the latest task close, and then have the controller check a canary."""
+    """Have the controller check the canary in `status`, and return the canary's new status.
+
+    A canary waits `window_seconds` for a task's result. So the clock is first moved forward by that long, to make the
+    latest task count.
+    """
     store_spans()  # first, because a window begins when its assignment is stored
     clock.spend(status.plan.window_seconds, spread=0)
     return use(Rollouts).check(status.rollout.id)

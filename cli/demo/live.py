@@ -1,4 +1,4 @@
-"""The support agent as it runs in the demo's history, and the serving of one customer's visit."""
+"""The demo's production traffic: the support agent as it is set up there, and `serve`, which answers one customer."""
 
 import functools
 import random
@@ -44,7 +44,10 @@ _chance = random.Random(0)
 
 
 def serve(visit: CustomerVisit) -> Result:
-    """Answer each message of a visit, and score the answer to its main request. Return the result of that request."""
+    """Have an agent answer each message of a customer's visit, and return the result of the visit's main request.
+
+    The main request is the message that is not a greeting or a follow-up question. Only its answer is scored.
+    """
     labels: dict[str, Any] = {"user": visit.user, "conversation": visit.conversation}
     if visit.case is None:
         result = advisor.agent.run(visit.turns[0], **labels)

@@ -118,14 +118,17 @@ class SimulatedModel(Model):
 
 
 def fail_if_overloaded() -> None:
-    """Raise `ModelError` if the demo's history makes this model call fail."""
+    """Raise `ModelError` at random, at the current rate of the fault "overloaded" in `faults.rates`."""
     if faults.happens("overloaded"):
         clock.spend(0.3)
         raise ModelError("The model is overloaded (503).")
 
 
 def simulated_reply(model: Model, request: ModelRequest, reply: Message, slowness: float = 1) -> ModelReply:
-    """Return `reply` with its token counts, and move the simulated clock by the time that a model would take."""
+    """Wrap the message `reply` in a `ModelReply` with token counts, and advance the simulated clock.
+
+    The clock advances by about the time that a real model would take, multiplied by `slowness`.
+    """
     # The rough token counts are not marked as estimates, because these models have no real tokenizer to differ from.
     usage = dataclasses.replace(count_usage(request, reply, count_roughly), estimated=False)
     clock.spend(slowness * (0.4 + (usage.input_tokens or 0) / 10_000 + (usage.output_tokens or 0) / 60))

@@ -11,7 +11,7 @@ from . import shop
 
 
 def print_results(comparison: Comparison, rollouts: Sequence[RolloutStatus] = (), *, as_json: bool) -> None:
-    """Print the comparison of the support agent's prompts, and the final status of each of its `rollouts`."""
+    """Print the comparison of the support agent's prompts, and the final status of each rollout in `rollouts`."""
     if as_json:
         return print_json(comparison.to_dict() | {"rollouts": list(map(to_document, rollouts))})
     show("", comparison, "", _cost(comparison), "")

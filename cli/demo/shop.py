@@ -30,7 +30,7 @@ CREATE TABLE actions (action TEXT, order_id TEXT, note TEXT);
 
 @functools.cache
 def sample_orders() -> list[dict[str, str]]:
-    """Return the orders that the evaluation's cases name."""
+    """Return the sample orders, which the cases of the demo's dataset refer to."""
     return list(csv.DictReader((DATA / "support-orders.csv").read_text(encoding="utf-8").splitlines()))
 
 

@@ -1,7 +1,8 @@
-"""The process that simulates the demo's history, and prints the results. `checkrein demo` starts it with `-m`.
+"""The process that simulates the demo's two weeks and prints the results. `checkrein demo` starts it with `python -m`.
 
-It is a process of its own because it replaces the clock and the source of random ids. Everything else is real: the
-harness runs the tasks, the store keeps their spans, and the rollout controller makes the decisions.
+The simulation needs a separate process, because it replaces the clock and the source of random ids. The rest of
+checkrein runs unchanged: the harness runs the tasks, the store keeps their spans, and the rollout controller makes the
+decisions.
 """
 
 import gc

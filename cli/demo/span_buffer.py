@@ -1,4 +1,4 @@
-"""Storing the simulated spans in large batches, which is several times faster than the usual small ones."""
+"""A buffer that stores the demo's spans in large batches, which is several times faster than in small ones."""
 
 from opentelemetry.sdk.trace import ReadableSpan
 
@@ -17,7 +17,7 @@ def hold_spans() -> None:
 
 
 def store_spans() -> None:
-    """Store the spans that are held, and any scores that are queued."""
+    """Store the spans that have been kept in memory since `hold_spans` was called, and any scores that are queued."""
     if _waiting:
         use(SpanWriter).append(from_sdk(_waiting))
         _waiting.clear()

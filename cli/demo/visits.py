@@ -37,7 +37,8 @@ class CustomerVisit:
         conversation: The conversation's id.
         user: The customer's id.
         turns: The customer's messages.
-        case: The request to the support agent, with its right result. None for a question to the advisor.
+        case: The customer's main request to the support agent, with the expected result. None if the customer asks the
+            product advisor instead.
         order: The order that the request names, if it names one.
     """
 
@@ -49,7 +50,10 @@ class CustomerVisit:
 
     @property
     def right_results(self) -> dict[str, Case]:
-        """The right result of each message, by its text. Only the main request may change an order."""
+        """A `Case` with the expected result for each of the customer's messages, keyed by the message's text.
+
+        Every message other than the main request, `case`, expects "no change".
+        """
         others = {text: Case(text, text, "no change") for text in self.turns}
         return others | ({self.case.input: self.case} if self.case else {})
 
@@ -72,7 +76,10 @@ def visits() -> list[CustomerVisit]:
 
 
 def arrival_times(count: int, start_ns: int, end_ns: int) -> list[int]:
-    """Return `count` random times from `start_ns` to `end_ns`, in order. They follow the rhythm of the local day."""
+    """Return `count` random times from `start_ns` to `end_ns`, in order.
+
+    More of the times fall in the busy hours of the local day, as `HOURLY_TRAFFIC` gives them.
+    """
     edges = [start_ns, *range((start_ns // _HOUR_NS + 1) * _HOUR_NS, end_ns, _HOUR_NS), end_ns]
     traffic = (HOURLY_TRAFFIC[time.localtime(a // 10**9).tm_hour] * (b - a) for a, b in itertools.pairwise(edges))
     totals, chance, times = [0, *itertools.accumulate(traffic)], random.Random(0), []
@@ -90,7 +97,10 @@ def _product_question(chance: random.Random) -> str:
 
 
 def _support_visit(chance: random.Random, number: str, user: str) -> CustomerVisit:
-    """Copy one of the evaluation's cases and its order, for the customer `user` and the new order `number`."""
+    """Make a visit by the customer `user` to the support agent, from a random case of the demo's dataset.
+
+    If the case names an order, the visit gets its own copy of that order, with the order number `number`.
+    """
     (topic,) = chance.choices(list(TOPIC_WEIGHTS), list(TOPIC_WEIGHTS.values()))
     case = chance.choice(_cases_by_topic()["refund" if topic == "exchange" else topic])
     if not (named := re.search(r"\d{4}", case.input)):

@@ -253,12 +253,15 @@ def comparison_report(comparison: ComparisonResult, tries: list[Metric], size: R
 
 
 def table_metrics(comparison: ComparisonResult, tries: Sequence[Metric]) -> list[Metric]:
-    """Return the metrics in the order of their table, where `tries` (pass@k and pass^k) follow the primary score."""
+    """Return the metrics in the order in which the report's table lists them.
+
+    The primary score comes first, then `tries` (the pass@k and pass^k metrics), and then the other metrics.
+    """
     return [comparison.metrics[0], *tries, *comparison.metrics[1:]]
 
 
 def metric_grid(comparison: ComparisonResult, tries: Sequence[Metric] = ()) -> Grid:
-    """Return the table with a row for each of `table_metrics`."""
+    """Return the report's table of metrics, with one row for each metric that `table_metrics` returns."""
     metrics = table_metrics(comparison, tries)
     headers = ["metric", "baseline", "candidate", "change", "95% interval", "p", "verdict"]
     return Grid(headers, [_metric_row(comparison, metric) for metric in metrics], headers[1:-1])

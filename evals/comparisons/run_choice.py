@@ -1,4 +1,4 @@
-"""Choosing which two runs to compare, when each of two versions has several."""
+"""Choosing which two runs to compare, when the baseline or the candidate version has several runs."""
 
 import functools
 import itertools
@@ -9,14 +9,17 @@ from ..runs.run_log import RunLog
 from ..runs.trial import RunInfo
 from .fairness import is_scored_alike
 
-MAX_PAIRS = 50  # whose cases are read
+MAX_PAIRS = 50  # the most pairs of runs whose cases are read and compared
 
 
 def comparable_runs(baselines: Sequence[RunInfo], candidates: Sequence[RunInfo]) -> tuple[str, str, str] | None:
-    """Choose one of `baselines` and one of `candidates`, and return their names and the score to compare them on.
+    """Choose one of `baselines` and one of `candidates`, and return `(baseline's name, candidate's name, score)`.
 
-    The choice is the newest pair with results for exactly the same cases, or else the pair that shares the most cases.
-    Return None if no pair shares a case and a score.
+    `score` is the name of the score to compare the two runs on. At most `MAX_PAIRS` pairs of runs are tried: first
+    those on the same dataset, and among those the newest first. The first pair whose runs have results for exactly the
+    same cases is chosen. If there is no such pair, the pair that shares the most cases is chosen.
+
+    Return None if no pair that was tried shares both a case and a score.
     """
 
     def promise(pair: tuple[RunInfo, RunInfo]) -> tuple[bool, bool, int]:

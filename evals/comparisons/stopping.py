@@ -19,8 +19,8 @@ from .gates import Gate, GateRules
 from .results import MAX_MISSING, ComparisonResult
 
 GROWTH_BETWEEN_CHECKS = 1.02  # a full check reads every case, so checking after each one would take quadratic time
-# A loss can grow while a run goes on, and an early stop never sees that. So a stop that calls a loss acceptable needs
-# this many times the usual evidence.
+# The cases that an early stop skips could have shown a larger loss. So stopping because the loss is within the margin
+# needs this many times the usual evidence.
 MARGIN_EVIDENCE_FACTOR = 2
 
 

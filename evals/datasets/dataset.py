@@ -111,9 +111,10 @@ def case_table(
     read_tests: Callable[[Mapping[str, str]], Table | None],
     mapping: Mapping[str, str],
 ) -> tuple[Table | None, Table]:
-    """Read a table of cases with `read`, or with `read_tests` if it holds promptfoo's tests.
+    """Read a table of cases with `read`, or with `read_tests` if the source holds promptfoo's tests.
 
-    Return the table as it is written, which is None for promptfoo's tests, and the table with the standard columns.
+    Return `(written, renamed)`. `written` is the table with the source's own column names, or None for promptfoo's
+    tests. `renamed` is the table with the standard column names, after the user's `mapping` has been applied.
 
     Three forms are tried in order: a table with inputs, promptfoo's tests, and a table with goals for a simulated user.
     The order matters, because a table with inputs may use the names `vars` and `goal` for something else.

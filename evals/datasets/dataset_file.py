@@ -24,10 +24,13 @@ _KEYS = (*KEYS, GOAL)
 
 @dataclass(frozen=True, eq=False)
 class DatasetFile:
-    """A dataset file as it was when it was read. A change is refused if the file has changed since.
+    """A snapshot of a dataset file, with methods that edit or remove one case in the file.
+
+    Those methods raise `ConflictError` if the file has changed since the snapshot was read.
 
     Attributes:
-        table: The rows as they are written, one for each case. None for promptfoo's tests.
+        table: The file's rows with their original column names, one row for each case. None if the file holds
+            promptfoo's tests.
     """
 
     path: Path
@@ -49,15 +52,16 @@ class DatasetFile:
         return self.cases[self._index(case_id)]
 
     def search(self, text: str) -> list[Case]:
-        """Return the cases that have `text` in their id or in any value, ignoring case."""
+        """Return the cases whose id or any other value contains `text`. Upper and lower case count as the same."""
         if not (wanted := text.strip().casefold()):
             return self.cases
         return [case for case, words in zip(self.cases, self._words, strict=True) if wanted in words]
 
     def fields(self, case_id: str) -> dict[str, str]:
-        """Return a case's cells by column, as text to edit. An object, a list or a number is written as JSON.
+        """Return a case's cells by column name, as text for a person to edit.
 
-        A JSON record that lacks `expected` gets an empty one, so that it can be filled in.
+        An object, a list or a number is written as JSON. If a case in a JSON file has neither `expected` nor `turns`,
+        the result has an empty `expected`, so that the person can fill it in.
         """
         table, case = self._writable_table(), self.case(case_id)
         row = table.rows[self._index(case_id)]
@@ -67,10 +71,15 @@ class DatasetFile:
         return {name: _editable(value) for name, value in cells.items()}
 
     def edit(self, case_id: str, texts: Mapping[str, str]) -> Case | None:
-        """Save those of `texts` that differ from the case's `fields`. A blank text empties its cell.
+        """Save a person's edits of one case to the file, and return the changed case.
 
-        Return the changed case, or None if no text differs. A case with no `id` gets another id if its input changes.
-        Raise `ConflictError` if the file has changed, and `CheckreinError` if the case would be invalid.
+        `texts` has the new text of each cell, by column name. Only the texts that differ from what `fields` returns are
+        saved, and None is returned if none differs. A blank text empties its cell.
+
+        If the file gives the case no `id`, its id is derived from its input, so editing the input changes the id.
+
+        Raise `ConflictError` if the file has changed since it was read, and `CheckreinError` if the case would be
+        invalid.
         """
         table, index, shown = self._writable_table(), self._index(case_id), self.fields(case_id)
         row = table.rows[index]
@@ -114,9 +123,13 @@ class DatasetFile:
 
 
 def read_dataset_file(path: Path) -> DatasetFile:
-    """Read a dataset file, and no file outside its folder, even if promptfoo's `file://` names one.
+    """Read the dataset file at `path`.
 
-    The file is parsed again only if it has changed, or if it holds promptfoo's tests and its folder has changed.
+    promptfoo's tests can refer to other files with `file://`. Raise `CheckreinError` if such a file is outside the
+    dataset's folder.
+
+    Recent results are cached, and the file is parsed again when its content changes. A file of promptfoo's tests is
+    also parsed again when another file in its folder changes.
     """
     content = read_bytes(path)
     if is_blank(content):
@@ -136,7 +149,10 @@ def _parse(path: Path, content: bytes, _folder_state: object = None) -> DatasetF
 
 
 def given_fields(case: Case) -> dict[str, Any]:
-    """Return the fields that `case` has, by name. `turns` takes the place of the first input."""
+    """Return the fields of `case` that have a value, by name.
+
+    For a conversation, `input` is left out, because `turns` already holds it.
+    """
     fields = {
         "id": case.id,
         "input": None if case.turns else case.input,
@@ -152,13 +168,20 @@ def given_fields(case: Case) -> dict[str, Any]:
 
 
 def column_of(row: Row, field: str) -> str:
-    """Return the name under which `row` has a case's `field`, such as "Expected", or else `field` itself."""
+    """Return the name of the column in `row` that holds a case's `field`, such as "Expected" for the field "expected".
+
+    Return `field` itself if the row has no such column.
+    """
     names = [name for name in row.cells if standard_name(name, FIELDS) == field]
     return max(names, key=lambda name: row.cells[name] is not None, default=field)
 
 
 def as_stored(table: Table, row: Row, cells: Mapping[str, Any]) -> dict[str, Any]:
-    """Return new `cells` for `row`, with formulas escaped if the row is read back without that escape."""
+    """Return `cells`, the new values for `row`, in the form in which they must be written to the file.
+
+    In a CSV row that was made from a trace, text that a spreadsheet would run as a formula is escaped. Loading the
+    dataset removes the escape from those rows only, so the cells of any other row are returned unchanged.
+    """
     is_escaped = _is_escaped(table, row)
     return {
         name: escape_formula(cell) if is_escaped and isinstance(cell, str) else cell for name, cell in cells.items()
@@ -174,14 +197,19 @@ def _editable(value: Any) -> str:
 
 
 def _plain_lines(text: str) -> str:
-    """Return `text` with the line ends that a browser's text box gives it."""
+    """Return `text` with each line end changed to a single newline, as a browser's text box does."""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _typed(column: str, text: str, old: Any, is_json_file: bool) -> Any:
-    """Convert the edited `text` of a cell to a value. Text stays text, and what was shown as JSON is read as JSON.
+    """Convert the edited `text` of a cell to the value to store. The cell's previous value, `old`, decides the type.
 
-    In a JSON file, a list or an object that is typed into an empty cell is read as JSON too.
+    - Blank text becomes None.
+    - If `old` is a string, the text is kept as a string.
+    - If `old` is a list or an object, the text must be valid JSON, or `CheckreinError` is raised.
+    - If `old` is a number or a boolean, the text is parsed as JSON if possible.
+    - If `old` is None, the text is kept as a string. In a JSON file, though, text that spells a list or an object is
+      parsed.
     """
     if not text.strip():
         return None

@@ -35,15 +35,17 @@ class AddedCases:
     present: list[str]  # already in the file
     without_input: list[str]
     updated: list[str]  # those of `present` whose case got the trace's answer as its expected value
-    kept: list[str]  # those of `present` that did not get it, because their input or expected value is another
+    kept: list[str]  # those of `present` whose case was not updated, because it has a different input or expected value
 
 
 def add_traces(path: Path, trace_ids: Sequence[str], keep_output: bool = False, overwrite: bool = False) -> AddedCases:
     """Append a case for each trace to a JSONL or CSV dataset, creating the file if needed.
 
-    With `keep_output`, each trace's answer becomes its case's expected value, also if the file has the case already.
-    A case that has another expected value is changed only with `overwrite`. A case whose input was edited is never
-    changed, because the trace answers a different question.
+    With `keep_output`, each trace's answer becomes its case's expected value. That also updates a case that the file
+    already has, with two exceptions:
+
+    - If the case already has a different expected value, it is updated only with `overwrite`.
+    - If the case's input was edited, it is never updated, because the trace answers a different question.
     """
     is_csv = path.suffix.lower() == ".csv"
     if not is_csv and path.suffix.lower() != ".jsonl":
@@ -95,7 +97,10 @@ def _last_input(case: Case) -> Any:
 
 
 def _expecting(table: Table, row: Row, case: Case, expected: Any) -> dict[str, Any]:
-    """Return the new cells that give `case`, which was read from `row`, the value `expected`."""
+    """Return the cells to change in `row`, by column name, so that its `case` has `expected` as its expected value.
+
+    For a conversation, the value is set on the last turn.
+    """
     column = column_of(row, "expected")
     cells = {column: expected} if not case.turns or row.cells.get(column) is not None else {}
     if case.turns:
@@ -174,9 +179,10 @@ def _file_fields(case: Case) -> dict[str, Any]:
 
 
 def _checked_addition(path: Path, before: bytes, text: str, cases: list[Case]) -> bytes:
-    """Return the bytes that add `text`, the serialized form of `cases`, to a dataset file whose content is `before`.
+    """Return the bytes to append to a dataset file in order to add `cases`.
 
-    Raise `CheckreinError` if `cases` would not read back unchanged, as when a CSV cell would have to hold an object.
+    `text` is the serialized form of `cases`, and `before` is the file's content so far. Raise `CheckreinError` if
+    `cases` would not read back unchanged, as when a CSV cell would have to hold an object.
     """
     addition = (b"" if is_blank(before) or before.endswith(b"\n") else b"\n") + text.encode()
     table = rename(parse_table(before + addition, path, KEYS), FIELDS, {})

@@ -52,7 +52,10 @@ class Checkout:
 
     @property
     def linked_data(self) -> list[str]:
-        """The entries of `shared` that were too large to copy, so that a write to them changes the working tree."""
+        """The entries of `shared` that were linked instead of copied, usually because they are too large.
+
+        A write to one of them changes the user's working tree. Python environments are linked too, but are not listed.
+        """
         links = (name for name in self.shared if (self.root / name).is_symlink())
         return [name for name in links if not _is_environment(self.root / name)]
 
@@ -178,8 +181,8 @@ def _cleared(root: Path, name: str) -> Path:
 def _share(tree: Path, root: Path, prefix: str = "") -> Iterator[str]:
     """Copy or link git-ignored files, such as local data, from the working tree `tree` to the checkout `root`.
 
-    Yield the relative path of each one. Build outputs and caches are left out. With a copy, what one revision writes
-    reaches neither the working tree nor another revision.
+    Yield the relative path of each one. Build outputs and caches are left out. Copying is preferred, because a
+    revision's writes to its own copy affect neither the working tree nor another revision.
 
     A file that is neither tracked nor ignored is part of the change under test, so it is left out too, unless it
     belongs to the environment, as `.env` and `.venv` do.

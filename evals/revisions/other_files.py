@@ -1,7 +1,8 @@
-"""The files that a target may read, but that `record_code` leaves out.
+"""Finding the files that a target may read, but that the digest from `record_code` does not cover.
 
-`record_code` takes an untracked file only if its name looks like code, so that a new report does not count as a change
-of the code. Reusing a trial needs the opposite caution: a file counts unless it is known not to affect the answers.
+`record_code` includes an untracked file only if its name looks like code, so that a new report does not count as a
+change of the code. `--reuse` must be stricter, because a changed data file can change the target's answers. So here
+every file counts, unless it is known not to affect the answers.
 """
 
 import itertools
@@ -29,13 +30,15 @@ _OWN_OUTPUT = re.compile(rb'\A\{"checkrein\w*":\d|<testsuites name="checkrein"|n
 
 
 class OtherFiles:
-    """The untracked and ignored files of the project in `folder`, and the code that it imports from elsewhere.
+    """The files in `folder`'s repository that git does not track, and the code that the target may import from outside.
 
-    Logs, caches, empty files and checkrein's own output are left out. So are the dataset named `dataset`, and the
-    versions of the prompt named `prompt`. `source` is the file that defines the target.
+    If `folder` is not in a repository, all its files count. `source` is the file that defines the target.
+
+    Logs and caches are left out. So are the dataset named `dataset`, and the versions of the prompt named `prompt`. The
+    methods also ignore empty files and checkrein's own output.
 
     Attributes:
-        paths: Each file's path by its name, or None if there are too many files to compare.
+        paths: Each file's path, keyed by the name to show for it. None if there are too many files to compare.
     """
 
     def __init__(self, folder: Path, source: Path | None, dataset: str | None, prompt: str | None) -> None:
@@ -98,7 +101,10 @@ def _code_elsewhere(source: Path | None) -> set[Path]:
 
 
 def _files_in(path: Path) -> Iterator[Path]:
-    """Yield `path` if it is a file, or else the files below it. Of installed packages, yield only their records."""
+    """Yield `path` if it is a file, or else the files below it, apart from logs, caches and checkrein workspaces.
+
+    For `node_modules` or a virtual environment, yield only the metadata files that show which packages are installed.
+    """
     with suppress(OSError):
         if path.is_file():
             yield path
@@ -116,7 +122,10 @@ def _files_in(path: Path) -> Iterator[Path]:
 
 
 def _content_id(path: Path) -> str | None:
-    """Return a text that changes with the file's content, or None if the file is empty or checkrein wrote it."""
+    """Return a fingerprint that changes when the file's content changes.
+
+    Return None if the file should be ignored: if it is empty, if it cannot be read, or if checkrein wrote it.
+    """
     try:
         with path.open("rb") as file:
             start, about = file.read(500), path.stat()

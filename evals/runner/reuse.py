@@ -244,7 +244,10 @@ def _saving(run: OpenRun, trials: list[Trial]) -> str:
 
 
 def _changed_file(files: OtherFiles, earlier: RunInfo) -> str:
-    """Return the reason why the trials of `earlier` are not reused, if `files` may differ from the ones that it had."""
+    """Return the reason why the trials of the run `earlier` are not reused, naming a changed file if one is found.
+
+    Call this only if the digest of `files` is unknown, or differs from the digest that `earlier` recorded.
+    """
     if files.paths is None:
         return "there are too many files that git does not track to tell whether one of them has changed"
     name = files.changed_since(earlier.created_ns) or "a file that git does not track, or a package,"
@@ -257,8 +260,8 @@ def _changed_file(files: OtherFiles, earlier: RunInfo) -> str:
 def _obstacle(info: RunInfo, alike: list[RunInfo], same_code: list[RunInfo], sources: list[RunInfo]) -> str:
     """Return the reason why no trial can be reused for the run `info`.
 
-    `alike` holds the earlier runs with the same settings. `same_code` holds those of them that also have the same code,
-    and `sources` those that have the same scorers too.
+    `alike` holds the earlier runs with the same settings. `same_code` holds the runs in `alike` that also have the same
+    code and the same untracked files. `sources` holds the runs in `same_code` that also have the same scorers.
     """
     if not (info.code and info.code.digest and info.reuse_key):
         return "checkrein cannot tell whether its code or settings have changed. Name the target as file.py:name"

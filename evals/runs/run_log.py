@@ -30,7 +30,7 @@ class RunListing:
 
 @dataclass(frozen=True)
 class RunExcerpt:
-    """A run's information, with its trials of some cases."""
+    """A run's information, with only the trials of the cases that were requested from `RunLog.case_results`."""
 
     info: RunInfo
     trials: list[Trial]
@@ -96,10 +96,14 @@ class RunLog(Service):
 
     @operation("read")
     def case_results(self, dataset: str, hashes: dict[str, str], limit: int | None = None) -> list[RunExcerpt]:
-        """Return the trials of some cases in the latest `limit` runs that have any, newest run first.
+        """Return the stored trials of the cases in `hashes`, grouped by run, with the newest run first.
 
-        `hashes` has each case's `Case.hash` by its id. A trial with the same id and another hash had other content. It
-        is included only from runs on a dataset named `dataset`, since unrelated datasets may use the same ids.
+        `hashes` maps each case's id to its `Case.hash`. Runs with no matching trial are left out, and at most `limit`
+        runs are returned.
+
+        A trial matches if its case has the same id and the same hash. In a run on the dataset named `dataset`, the same
+        id is enough, so trials from before the case was edited match too. In other runs the id is not enough, because
+        unrelated datasets may use the same ids.
         """
         query = (
             "SELECT content FROM trials WHERE run = ? AND case_id IN (SELECT value FROM json_each(?)) ORDER BY trial"
@@ -117,7 +121,10 @@ class RunLog(Service):
 
     @operation("read")
     def finished_cases(self, name: str) -> dict[str, str | None]:
-        """Return the content hash of each case that has a result in a run, by id. It is None if it was not recorded."""
+        """Return the cases that have a result in the run `name`, as a dict from each case's id to its `Case.hash`.
+
+        A hash is None if the run did not record it.
+        """
         query = (
             "SELECT case_id, json_extract(content, '$.case_hash') FROM trials "
             "WHERE run = ? AND json_extract(content, '$.outcome') IS NOT 'missing'"

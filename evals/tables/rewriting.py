@@ -1,7 +1,7 @@
 """Changing or removing single rows in the content of a JSON, JSONL, CSV or TSV file.
 
-The content is never written out afresh. Only the characters of a changed cell or a removed row are replaced, so the
-rest keeps its order, spelling, quotes, line ends and byte order mark.
+The table is never serialized again as a whole. Only the characters of a changed cell or a removed row are replaced, so
+the rest of the file keeps its order, spelling, quotes, line ends and byte order mark.
 """
 
 import json
@@ -33,8 +33,11 @@ _DECODER = json.JSONDecoder()
 def rewrite_rows(content: bytes, path: Path, keys: Collection[str], table: Table, changes: RowChanges) -> bytes:
     """Return a file's `content` with `changes` made to its rows.
 
-    `table` is what `parse_table(content, path, keys)` returned. A cell that is set to None becomes empty. The result is
-    parsed again, and `CheckreinError` is raised unless it differs from `table` by exactly those changes.
+    `table` must be the result of `parse_table(content, path, keys)`. `changes` maps a row's index to its new cells, or
+    to None to remove the row. A cell that is set to None becomes empty.
+
+    As a check, the new content is parsed again. Raise `CheckreinError` if its rows are not exactly those of `table`
+    with the changes made.
     """
     if table.layout is None:
         raise CheckreinError(f"{path} cannot be changed, because it is not a JSON, JSONL, CSV or TSV file.")
@@ -100,12 +103,15 @@ def _checked_cell(table: Table, row: Row, column: str, value: Any) -> str:
 
 
 def _is_formula(text: str) -> bool:
-    """Return whether a spreadsheet could calculate or call something for `text`. For "-5" or "@Ann" it cannot."""
+    """Return whether a spreadsheet could run `text` as a formula. Harmless text such as "-5" or "@Ann" gives False."""
     return bool(re.match(r"\s*(=|[-+@].*[(|])", text, re.DOTALL))
 
 
 def _csv_cell(value: str, old: str, line_end: str, layout: CsvLayout) -> str:
-    """Return the CSV for `value`, in the style of the cell `old` that it replaces."""
+    """Return `value` as the text of a CSV cell, with the quoting and spacing of `old`, the text that it replaces.
+
+    Quotes are added if `value` needs them.
+    """
     bare = old.lstrip(" ") if layout.spaced else old
     if bare.startswith('"') or _NEEDS_QUOTES.search(value):
         value = '"' + value.replace('"', '""').replace("\n", _line_end(old, line_end)) + '"'
@@ -134,7 +140,11 @@ def _json_splices(text: str, table: Table, changes: RowChanges) -> Iterator[_Spl
 
 
 def _values(text: str, start: int) -> list[_JsonValue]:
-    """Return the JSON values from `start` to the end of their list, object or text. Keys count as values."""
+    """Parse consecutive JSON values in `text`, from the position `start`, and return them with their positions.
+
+    Parsing stops at the end of the enclosing list or object, or at the end of `text`. Within an object, the keys are
+    returned too, each before its value.
+    """
     values = []
     while (start := _end_of(_BETWEEN_VALUES, text, start)) < len(text) and text[start] not in "]}":
         value, end = _DECODER.raw_decode(text, start)
@@ -144,7 +154,11 @@ def _values(text: str, start: int) -> list[_JsonValue]:
 
 
 def _records(text: str, table: Table) -> tuple[list[_JsonValue], list[Row]]:
-    """Find the JSON values that `table` was read from. Return them, and rows whose places count those values."""
+    """Find where the rows of `table` are in the JSON `text`, and return `(records, rows)`.
+
+    `records` are the JSON values that the table was read from. `rows` are the table's rows, each with a `place` such as
+    "item 3", which means the third of `records`.
+    """
 
     def candidates() -> Iterator[list[_JsonValue]]:
         yield (documents := _values(text, 0))
@@ -161,7 +175,10 @@ def _records(text: str, table: Table) -> tuple[list[_JsonValue], list[Row]]:
 
 
 def _removal(text: str, records: list[_JsonValue], place: int) -> _Splice:
-    """Remove a record with its comma, or with the rest of its line if the records have no commas between them."""
+    """Return the splice that removes `records[place]` from `text`.
+
+    If commas separate the records, one comma is removed too. Otherwise, as in JSONL, the record's line end is removed.
+    """
     record = records[place]
     if place + 1 < len(records) and "," in text[record.end : records[place + 1].start]:
         return record.start, records[place + 1].start, ""
@@ -171,7 +188,10 @@ def _removal(text: str, records: list[_JsonValue], place: int) -> _Splice:
 
 
 def _member_splices(text: str, record: _JsonValue, cells: Mapping[str, Any], is_ascii: bool) -> Iterator[_Splice]:
-    """Set the values of a JSON object's keys. A key that the object lacks is added at its end."""
+    """Yield the splices that set the keys of the JSON object `record` to the values in `cells`.
+
+    A key that the object lacks is added at its end, unless the new value is None.
+    """
     parts = _values(text, record.start + 1)
     members = {key.value.strip(): value for key, value in zip(parts[::2], parts[1::2], strict=True)}
     colon, opening = text[parts[0].end : parts[1].start], text[record.start + 1 : parts[0].start]

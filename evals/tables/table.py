@@ -75,7 +75,10 @@ def label(value: Any) -> str | None:
 
 
 def standard_name(column: str, fields: Collection[str]) -> str:
-    """Return the one of `fields` from which `column` differs only in case and punctuation, or else `column`."""
+    """Return the name in `fields` that matches `column`, ignoring letter case and punctuation.
+
+    If none matches, return `column` without its surrounding whitespace.
+    """
     plain = "_".join(re.findall(r"\w+", fold(column)))
     return plain if plain in fields else column.strip()
 

@@ -1,7 +1,7 @@
 """People's decisions on tool calls: what was decided, by whom, and with which arguments.
 
-The audit log has every decision, but only digests of its texts. The texts come from the journal while the task is
-unfinished, and from the task's trace afterwards.
+The audit log has every decision, but it keeps only digests of texts such as the arguments and the reason. So the texts
+are read from the task's journal while the task is unfinished, and from its trace afterwards.
 """
 
 import functools
@@ -35,11 +35,13 @@ _SENTENCES: dict[Ruling, str] = {
 
 @dataclass(frozen=True)
 class DecidedCall:
-    """A tool call with a person's decision on it. A text is None if there is none, or if it is not recorded.
+    """A tool call, with a person's decision on it.
+
+    Each of `arguments`, `asked`, `reason` and `result` is None if it was not given, or if it is not recorded.
 
     Attributes:
         path: The call's position in its task.
-        arguments: The arguments that the decision is about, as JSON. After an edit, they are the person's.
+        arguments: The call's arguments, as JSON. If the person edited them, these are the edited arguments.
         asked: The arguments that the model gave.
     """
 
@@ -62,7 +64,11 @@ class DecidedCall:
 
 
 def decided_call(trace_id: str, question: Question) -> DecidedCall | None:
-    """Return the decision on a question in the journal of the task `trace_id`, or None if it has none."""
+    """Return the decision on `question` as a `DecidedCall`, or None if the question has not been answered.
+
+    `question` comes from the journal of the task `trace_id`. It asks a person to approve a tool call, or to say whether
+    a call took effect.
+    """
     if not (decision := question.decision):
         return None
     ruling = _ruling(f"{question.kind}.{decision.word}", decision.result is not None)
@@ -107,7 +113,10 @@ def _in_journal(trace_id: str) -> list[DecidedCall]:
 
 
 def _from_trace(call: DecidedCall, load: Callable[[str], Trace | None]) -> DecidedCall:
-    """Return `call` with the texts that its approval's span and its tool's span have."""
+    """Return a copy of `call` with its arguments, and any reason for a rejection, filled in from the task's trace.
+
+    `load` returns the trace for a trace id, or None if the trace is not stored.
+    """
     trace = load(call.trace_id)
     spans = [span for span in (trace.spans if trace else []) if span.facts.get("step") == call.path]
     approval = next((span for span in spans if names.APPROVAL in span.span.attributes), None)

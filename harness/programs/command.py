@@ -70,8 +70,9 @@ class CommandTarget(ProgramTarget):
     def runs_local_code(self) -> bool:
         """Whether the command is known to run code from the user's own files.
 
-        That is so if it starts an executable that the user built, or an interpreter with the user's script or module.
-        It is not so for a shell script that hands the work to a container or to another host.
+        It is true if the command starts an executable that the user built, or starts an interpreter on the user's
+        script or module. It is false if the command, or the shell script that it starts, names a program that runs code
+        from elsewhere, such as `docker`, `ssh` or `uvx`.
         """
         program, source, words = self._arguments[0], self.source, " ".join(self._arguments)
         is_interpreted = _INTERPRETER.fullmatch(Path(program).name.removesuffix(".exe"))

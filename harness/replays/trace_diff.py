@@ -28,9 +28,9 @@ class StepPair:
     """Two aligned steps. One side is None for a step that only the other trace has.
 
     Attributes:
-        is_same: Whether the steps have the same action and outcome. A model call's request may still differ. A step
-            that a fork took from its recording counts as the same, and so do the steps nested in it, which the fork
-            does not have.
+        is_same: Whether the steps have the same action and outcome. A model call's request may still differ. It is also
+            true for a step that a fork answered from its recording, and for any step nested in that step, although the
+            fork's trace lacks the nested steps.
     """
 
     old: TraceSpan | None
@@ -52,8 +52,10 @@ def diff_traces(old: Trace, new: Trace) -> TraceDiff:
     """Align the steps of two traces, and find where they diverge.
 
     They diverge at the first pair of steps that made different calls or had different outcomes. If there is no pair
-    like that, they diverge at the first pair of model calls whose requests differ. A fork never diverges before its
-    step, either from its original or from another fork of that original.
+    like that, they diverge at the first pair of model calls whose requests differ.
+
+    When a fork is compared with its original, or with another fork of that original, the steps before either fork began
+    to run live never count as the divergence.
     """
     first = _first_live_step(old, new)
     old_recorded, new_recorded = _recorded_steps(old, new, first), _recorded_steps(new, old, first)
@@ -81,7 +83,7 @@ def step_action(span: TraceSpan | None) -> str:
 
 
 def step_outcome(span: TraceSpan) -> str:
-    """Describe a step's reply or result. For a failed step, give its error and then anything else that it returned."""
+    """Describe a step's reply or result. For a failed step, give its error first, and then any output of the step."""
     given = span.result if span.call == "tool" else span.output
     if span.call == "model" and span.output_message:
         given = normalize_messages([span.output_message])[0].to_text()
@@ -93,12 +95,16 @@ def step_outcome(span: TraceSpan) -> str:
 
 
 def _source(trace: Trace) -> object:
-    """Return the id of the trace that `trace` is a fork of, or else its own id."""
+    """Return the id of the trace from which `trace` was forked. If `trace` is not a fork, return its own id."""
     return trace.top.span.attributes.get(names.SOURCE) if fork_step(trace) else trace.trace_id
 
 
 def _first_live_step(old: Trace, new: Trace) -> int:
-    """Return the number of the first step that the traces did not take from the same recording."""
+    """Return the number of the first step at which the two traces can diverge.
+
+    If one trace is a fork of the other, that is the step from which the fork ran live. If both are forks of the same
+    trace, it is the earlier of the steps from which they ran live. For any other two traces, it is 1.
+    """
     for original, fork in ((old, new), (new, old)):
         if (step := fork_step(fork)) and _source(fork) == original.trace_id:
             return step
@@ -107,9 +113,10 @@ def _first_live_step(old: Trace, new: Trace) -> int:
 
 
 def _recorded_steps(trace: Trace, other: Trace, first_live: int) -> list[TraceSpan]:
-    """Return the leading steps of `trace` that stand for the original's steps before the number `first_live`.
+    """Return the steps at the start of `trace` that correspond to the original trace's steps before step `first_live`.
 
-    A fork can have fewer of those, since it lacks the steps that were nested in a replayed tool call.
+    `other` is the trace that `trace` is compared with. If `trace` is a fork, the result can have fewer than `first_live
+    - 1` steps, because a fork lacks the steps that were nested in a replayed tool call.
     """
     steps = trace.steps[: first_live - 1]
     if not fork_step(trace) or _source(other) == trace.trace_id:
@@ -125,7 +132,10 @@ def _is_new_answer(span: TraceSpan) -> bool:
 
 
 def _align_recorded(old: list[TraceSpan], new: list[TraceSpan]) -> Iterator[StepPair]:
-    """Align the steps before a fork. Only a tool call that really ran in both traces can differ there."""
+    """Align the steps that come before a fork's first live step.
+
+    A pair counts as different only if both steps are tool calls that really ran, and their outcomes differ.
+    """
     for pair in _align(old, new, step_action):
         ran = [
             step_outcome(span)

@@ -17,9 +17,10 @@ class ImprovementLog(Service):
 
     @operation("ingest", also="read")
     def save(self, record: ImprovementRecord) -> None:
-        """Store an improvement's progress, in place of what was stored for it before.
+        """Store an improvement's progress, replacing its earlier record.
 
-        The text of its proposals is stored separately, so that `prune` can delete it. Once deleted, it stays deleted.
+        The text of its proposals is stored separately, so that `prune` can delete that text. If `prune` has deleted it,
+        saving the record again does not bring it back.
         """
         blank = [PromptProposal(None, cost_usd=each.cost_usd) for each in record.proposals]
         content = to_json(replace(record, proposals=blank, chosen=record.chosen and ""))

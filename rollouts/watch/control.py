@@ -159,7 +159,10 @@ class WatchRules:
         )
 
     def _describe_doubt_about_traffic(self, check: RolloutCheck) -> str:
-        """Say why the guard on missing traffic is the last to decide, and how many units it should need."""
+        """Return a message for when the guard on missing traffic is the only undecided guard.
+
+        The message says what has not been ruled out yet, and about how many units it takes to rule that out.
+        """
         doubt = f"The candidate may be losing {percent(self._plan.margin)} of its tasks without a trace."
         needed = rounded(units_for_safety(check.share, self._plan.margin)) or math.inf
         if needed > MAX_UNITS:

@@ -3,9 +3,12 @@
 A release that crashes sends no traces, so it has fewer units than its share of traffic should give it. If a fraction m
 of the candidate's units is missing, the odds that a unit belongs to the candidate are multiplied by 1 - m.
 
-The test of harm takes one value of m as its hypothesis. It computes the likelihood ratio of each of several
-alternatives to that hypothesis, and averages the ratios. The average is an e-value, so it stays valid however often it
-is checked. The test of safety counts only completed tasks, so missing tasks and failed tasks share one margin.
+The test of harm asks whether m is above the margin. It computes the likelihood ratio of each of several larger values
+of m against the margin, and averages the ratios. The average is an e-value, a measure of evidence that stays valid
+however often it is checked.
+
+The test of safety counts only completed tasks. So the candidate is safe only if its missing tasks and its extra failed
+tasks together stay within the margin.
 """
 
 import math
@@ -120,10 +123,14 @@ def missing_traffic(units: Sequence[Unit], share: float, margin: float, harm_nee
 
 
 def completion_evidence(candidate: Floats, share: Floats, completed: Floats, margin: float) -> Floats:
-    """Return the evidence that the candidate's completed tasks fall short of its share by less than `margin`.
+    """Return the evidence that the candidate loses less than the fraction `margin` of its tasks.
 
-    The result holds the e-value as it stood after each unit. Each unit is a bet that it belongs to the candidate, at
-    the odds that a shortfall of `margin` would give. The bet is in proportion to the unit's completed tasks.
+    A task is lost if it is missing, or if it fails where the baseline would have completed it. The result holds the
+    e-value as it stood after each unit.
+
+    The e-value is computed as a gambler's wealth. For each unit, the gambler bets that the unit belongs to the
+    candidate, at odds that would be fair if the candidate lost exactly `margin`. The stake is in proportion to the
+    unit's completed tasks. So the wealth tends to grow only if the candidate loses less than `margin`.
 
     Args:
         candidate: For each unit, 1 if it went to the candidate, and otherwise 0.
@@ -141,19 +148,29 @@ def completion_evidence(candidate: Floats, share: Floats, completed: Floats, mar
 
 
 def units_for_safety(share: float, margin: float) -> float:
-    """Estimate how many units it takes to show that a candidate with `share` of the traffic loses no tasks."""
+    """Estimate how many units are needed to show that the candidate loses less than the fraction `margin` of its tasks.
+
+    The estimate assumes that the candidate gets `share` of the traffic, and in fact loses no tasks.
+    """
     chance = float(_chance_with_shortfall(np.array(share), margin))
     growth = share * math.log(share / chance) + (1 - share) * math.log((1 - share) / (1 - chance))
     return math.log(EVIDENCE_NEEDED) / growth if growth > 0 else math.inf
 
 
 def _chance_with_shortfall(share: Floats, shortfall: float) -> Floats:
-    """Return the chance that a task which arrives is the candidate's, if it loses the fraction `shortfall`."""
+    """Return the probability that a recorded task belongs to the candidate.
+
+    The candidate gets `share` of the traffic, but the fraction `shortfall` of the candidate's tasks goes missing.
+    """
     return (1 - shortfall) * share / (1 - shortfall * share)
 
 
 def _completed_tasks(unit: Unit) -> float:
-    """Estimate how many of the unit's tasks completed, from the one that was picked at random."""
+    """Estimate how many of the unit's tasks completed, counting at most `MAX_TASKS_PER_UNIT`.
+
+    A watch reads only one randomly chosen task of each unit. The unit's other tasks are assumed to have ended the same
+    way.
+    """
     return min(unit.stands_for, MAX_TASKS_PER_UNIT) * (1 - unit.losses[FAILURES])
 
 

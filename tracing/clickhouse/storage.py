@@ -136,7 +136,8 @@ class ClickHouseScores(ScoreTable):
 class ClickHouseStorage:
     """Spans and scores in ClickHouse. The `Storage` protocol in `store/storages.py` documents the methods.
 
-    The default project uses the database that `url` names. Each other project has its own, `DATABASE_PROJECT_ID`.
+    The default project uses the database that `url` names. Every other project has its own database, whose name is that
+    database's name followed by the project's name and id.
     """
 
     def __init__(self, workspace: Workspace, url: str) -> None:

@@ -1,4 +1,8 @@
-"""Reads the task and the answer of a CrewAI crew, whose spans have neither as their input or output."""
+"""Reads the request and the answer from the spans of a CrewAI crew, which is a team of agents.
+
+CrewAI's spans do not record those two as plain input and output. In this module, a task is CrewAI's `Task`, the piece
+of work that a crew is given.
+"""
 
 import re
 from typing import Any
@@ -28,12 +32,18 @@ def first_task(attributes: Attributes) -> str | None:
 
 
 def task_in_prompt(message: str) -> str:
-    """Return the task's description if CrewAI wrote `message` around one, and otherwise `message`."""
+    """Return the task's description from `message`, if `message` is the prompt that CrewAI builds for a task.
+
+    Return any other message unchanged.
+    """
     return found[1] if (found := _PROMPT.match(message)) else message
 
 
 def answer_in_result(output: Any) -> Any:
-    """Return the answer if `output` is a crew's result, and otherwise `output`."""
+    """Return the answer's text from `output`, if `output` is a crew's result object or the start of its JSON.
+
+    Return any other output unchanged.
+    """
     parsed = parse_or_keep(output)
     if isinstance(parsed, dict):
         return parsed["raw"] if parsed.keys() >= {"raw", "tasks_output"} else output

@@ -39,7 +39,7 @@ def exact_json(value: Any) -> bytes:
 
 
 def is_id_column(name: str) -> bool:
-    """Return whether a column of a query's result holds ids, which are of use only if they are shown whole."""
+    """Return whether the column `name` of a query's result holds ids, which must be shown without truncation."""
     return name.endswith("_id") or name in ("id", "conversation", "user", "case", "run", "release")
 
 

@@ -1,4 +1,7 @@
-"""Lists of conversations, and the traces that are related to one trace: the turns around it, and its forks."""
+"""The queries that list conversations, and that find the traces related to one trace.
+
+A trace's related traces are its replays, forks and shadows, and the neighbouring turns of its conversation.
+"""
 
 from dataclasses import replace
 
@@ -19,7 +22,10 @@ _ORDERS = {
 
 
 def conversation_page(snapshot: Snapshot, query: TraceQuery) -> ConversationPage:
-    """Return one page of the conversations in which a turn matches the query's filter, with totals over all turns."""
+    """Return one page of the conversations that have at least one turn which matches the query's filter.
+
+    Each conversation's totals cover all of its turns, including those that do not match.
+    """
     turns = whole_conversations(query.filter)
     picked = top_span_conditions(snapshot, turns).and_also("conversation IS NOT NULL")
     wanted = replace(query.filter, where=query.filter.where | turns.where)
@@ -62,7 +68,10 @@ def conversation_page(snapshot: Snapshot, query: TraceQuery) -> ConversationPage
 
 
 def related_traces(snapshot: Snapshot, trace_id: str, turns: Filter | None) -> RelatedTraces:
-    """Return the copies of a trace, and its place among the tasks that `turns` selects."""
+    """Return the replays, forks and shadows of the trace `trace_id`, and the trace's position in its conversation.
+
+    `turns` is a filter that selects that conversation's turns. If it is None, no position is returned.
+    """
     copies = snapshot.rows(
         f"""
         SELECT trace_id, purpose, status, trace_start_ns AS start_ns,

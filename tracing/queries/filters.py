@@ -136,11 +136,13 @@ def top_span_conditions(snapshot: Snapshot, wanted: Filter) -> Conditions:
 
 
 def _usual_purposes(wanted: Filter) -> str | None:
-    """Return a condition that leaves out the traces that `wanted` does not mean unless it asks for them, or None.
+    """Return an SQL condition that hides the traces which are not listed by default, or None to hide nothing.
 
-    Those are the traces of judges and simulated users. For a conversation, they are also its replays and shadows, and
-    any evaluation that reused the id of a conversation in production. A filter on calls, such as by model, leaves none
-    out, so that each row of a cost report has its traces.
+    The traces of judges and simulated users are hidden. If `wanted` selects a conversation and no run, replays and
+    shadows are hidden too, and so are the traces of an evaluation that reused the id of a production conversation.
+
+    Nothing is hidden if `wanted` asks for all traces, or names trace ids or a purpose. Nothing is hidden either if it
+    filters by model, provider or cost source, so that the traces behind each row of a cost report can be listed.
     """
     names_traces = wanted.trace_ids is not None or "trace" in wanted.where or trace_id_in(wanted.text or "")
     if wanted.all_traces or names_traces or not {"purpose", "model", "provider", "source"}.isdisjoint(wanted.where):

@@ -9,12 +9,15 @@ Place = tuple[int, str]  # a time in nanoseconds, and an id that orders the item
 
 @dataclass(frozen=True)
 class TraceBookmark:
-    """Where a walk through the traces, newest first, has stopped.
+    """The position at which one page of a list of traces ended, so that the next page can continue from there.
+
+    The list is ordered by start time, newest first.
 
     Attributes:
         last: The start time and the id of the last trace that was listed.
-        rootless: Digests of the ids of listed traces whose root span had not arrived. A root begins before its
-            children, so its arrival moves the trace further down the list, where it must not be listed again.
+        rootless: Digests of the ids of the traces that were listed before their root span had arrived. A root span
+            starts before its children, so its arrival moves the trace further down the list. Later pages skip these
+            traces, so that none is listed twice.
     """
 
     last: Place
@@ -23,7 +26,7 @@ class TraceBookmark:
 
 @dataclass(frozen=True)
 class ListedTraces:
-    """The next traces of a walk. `bookmark` is None if no trace follows them."""
+    """One page of a list of traces, and the `bookmark` for the next page. `bookmark` is None on the last page."""
 
     traces: list[TraceSummary]
     bookmark: TraceBookmark | None

@@ -1,4 +1,8 @@
-"""Lists of traces and scores that continue after a given item, so that new data does not shift their pages."""
+"""Paged lists of traces and scores.
+
+Each page continues after the last item of the previous page, and not at an offset, so new data does not shift the
+pages.
+"""
 
 import hashlib
 
@@ -11,7 +15,7 @@ from .listing_records import ListedTraces, Place, ScoreFilter, TraceBookmark
 from .records import Filter, TraceQuery
 from .traces import trace_page
 
-MAX_ROOTLESS = 200  # in a bookmark, which must fit in a URL. The traces that were listed last are kept.
+MAX_ROOTLESS = 200  # `TraceBookmark.rootless` keeps only its latest entries, because a bookmark must fit in a URL
 
 
 def traces_after(snapshot: Snapshot, wanted: Filter, bookmark: TraceBookmark | None, limit: int) -> ListedTraces:
@@ -43,7 +47,10 @@ def traces_after(snapshot: Snapshot, wanted: Filter, bookmark: TraceBookmark | N
 
 
 def scores_after(table: ScoreTable, wanted: ScoreFilter, last: Place | None, limit: int) -> list[Score]:
-    """Return up to `limit` matching scores, oldest first, that follow the score with the time and id in `last`."""
+    """Return up to `limit` matching scores, oldest first.
+
+    `last` is the time and the id of the last score on the previous page, or None for the first page.
+    """
     picked = Conditions()
     for column, value in (("name", wanted.name), ("trace_id", wanted.trace_id), ("source", wanted.source)):
         if value is not None:
@@ -60,5 +67,8 @@ def scores_after(table: ScoreTable, wanted: ScoreFilter, last: Place | None, lim
 
 
 def _digest(trace_id: str) -> str:
-    """Return a short name for a trace. A prefix would not do, because some senders begin their ids with the time."""
+    """Return a short hash of a trace id.
+
+    A prefix of the id would not tell traces apart, because some senders begin their ids with the time.
+    """
     return hashlib.blake2b(trace_id.encode(), digest_size=5).hexdigest()

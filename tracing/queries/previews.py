@@ -1,4 +1,4 @@
-"""The short texts that stand for a trace in a list: what the user asked, the answer, and the error."""
+"""Previews: the short texts of a trace's input, answer and error that a list of traces shows."""
 
 from collections import defaultdict
 
@@ -27,8 +27,9 @@ def shorten_texts(snapshot: Snapshot, tops: list[Row]) -> None:
     `tops` has the rows of the traces' top spans, with `sender` and the columns of `TOP_TEXTS`. Call `snapshot.narrow`
     with those traces first.
 
-    The input's preview is the user's words. A top span may have none, as that of an HTTP request does. They then come
-    from the outermost agent, or else from the first model call. Each further query runs only if a trace needs it.
+    The input's preview is what the user wrote. Some top spans, such as that of an HTTP request, do not record that
+    text. It is then taken from the outermost agent's span, or else from the first model call. The extra queries for
+    those spans run only if some trace still lacks a text.
     """
     recorded = {top["trace_id"]: top["input"] for top in tops}
     for top in tops:
@@ -57,7 +58,10 @@ def _lacks_output(top: Row) -> bool:
 
 
 def _add_from_inner_spans(snapshot: Snapshot, tops: dict[str, Row]) -> None:
-    """Fill in missing texts from each trace's first and last model call, and its first span of an agent or a chain."""
+    """Fill in the missing inputs and outputs in `tops` from other spans of the same traces.
+
+    The spans read are each trace's first and last model call, and its first span of the kind "agent" or "chain".
+    """
     content = f"if(length(content) <= {_MAX_READ}, content, NULL)"  # messages that are spread over many attributes
     calls, agents = "FILTER (kind = 'llm')", "FILTER (kind <> 'llm')"
     rows = snapshot.rows(f"""
@@ -117,7 +121,7 @@ def _add_from_events(snapshot: Snapshot, tops: dict[str, Row]) -> None:
 
 
 def _add_from_crews(snapshot: Snapshot, tops: dict[str, Row]) -> None:
-    """Fill in missing inputs from the first task of each trace's first CrewAI crew."""
+    """Fill in the missing inputs in `tops` for CrewAI traces, with the description of the first crew's first task."""
     for row in snapshot.rows(f"""
         SELECT trace_id, arg_min(attributes, start_ns) AS crew FROM stored
         WHERE kind = 'chain' AND contains(attributes, '"{crewai.TASKS}":') AND trace_id IN (FROM lacking)
@@ -133,7 +137,7 @@ def _asked(messages: list[Message]) -> str | None:
 
 
 def _answer(messages: list[Message]) -> str | None:
-    """Return the text of the model's last message, or else the names of the tools that it calls."""
+    """Return the text of the model's last message. If there is no text, name the tools that the message calls."""
     called = ", ".join(call.name for message in messages[-1:] for call in tool_calls(message))
     return last_message_text(messages, "assistant") or (f"calls {called}" if called else None)
 

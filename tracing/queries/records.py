@@ -105,12 +105,14 @@ class Filter:
         status: One of `STATUSES`.
         scores: Conditions such as `resolved < 1`. Each is tested on the latest value of the trace's score.
         min_cost_usd: Only traces that cost at least this many dollars match.
-        text: Text to find in messages, tool calls or errors, ignoring case. A trace's id also finds that trace.
+        text: Text to find in messages, tool calls or errors, ignoring case. If the text is a trace's id, that trace
+            matches too.
         time_zone: The time zone for the keys day, hour and month.
         failure: The name of a group of failures from `Store.failures`, such as "LookupError in get_order". Only traces
             with such a failure match.
-        all_traces: Whether to include traces that are not tasks, such as health checks. The traces of judges and
-            simulated users are included only with this, or if the filter names their purpose or their ids.
+        all_traces: Whether to include traces that are not tasks, such as health checks. Without it, a list of traces
+            also leaves out those of judges and simulated users, unless the filter selects by purpose, trace id, model,
+            provider or cost source.
         trace_ids: If given, only the traces with these ids match. They must be full ids, not prefixes.
     """
 
@@ -172,8 +174,10 @@ class Spend:
 class TraceSummary(Spend):
     """A trace as one row of a list of traces.
 
-    The tokens and costs leave out the calls of any simulated user or judge that ran within the trace. `input` is the
-    user's words, and `error` has no traceback. Both, and `output`, are cut to their first 300 characters.
+    The tokens and costs leave out the calls of any simulated user or judge that ran within the trace.
+
+    `input`, `output` and `error` are cut to their first 300 characters. `input` holds only what the user wrote, if that
+    can be found in the trace's input. `error` leaves out any traceback.
     """
 
     trace_id: str

@@ -1,4 +1,7 @@
-"""The filters that select a conversation's turns, and the result of `Store.related`. No query engine is imported."""
+"""The filters that select a conversation's turns, and the result of `Store.related`.
+
+This module imports no query engine.
+"""
 
 from dataclasses import dataclass
 
@@ -22,14 +25,14 @@ class TraceCopy:
 
 @dataclass(frozen=True)
 class RelatedTraces:
-    """The traces that were made from one trace, and the turns around it in its conversation.
+    """The traces that were made from one trace, and that trace's neighbours in its conversation.
 
     Attributes:
-        copies: Its latest replays, forks and shadows, newest first.
-        turn: Its number in its conversation, from 1, or None if it is not a turn of one.
+        copies: The trace's latest replays, forks and shadows, newest first.
+        turn: The trace's position in its conversation, counted from 1. None if it is not a turn of a conversation.
         turns: The number of turns in that conversation.
-        previous_turn: The id of the trace before it in the conversation.
-        next_turn: The id of the trace after it.
+        previous_turn: The trace id of the previous turn, if there is one.
+        next_turn: The trace id of the next turn, if there is one.
     """
 
     copies: list[TraceCopy]
@@ -40,9 +43,11 @@ class RelatedTraces:
 
 
 def whole_conversations(wanted: Filter) -> Filter:
-    """Return a filter for all turns of the conversations that `wanted` can find, whatever their time or text.
+    """Widen the filter `wanted`, so that it selects whole conversations instead of single turns.
 
-    The turns are production tasks, unless `wanted` names a conversation, a purpose, a run or a case.
+    The result keeps `all_traces`, and the conditions on what all turns of a conversation share: its id, purpose, run
+    and case. Other conditions, such as those on time or text, are dropped. If `wanted` has no condition to keep, the
+    result selects production tasks.
     """
     where = {key: values for key, values in wanted.where.items() if key in _KEYS_OF_CONVERSATIONS}
     if not where and wanted.run is None:
@@ -51,9 +56,9 @@ def whole_conversations(wanted: Filter) -> Filter:
 
 
 def turns_around(top: Row) -> Filter | None:
-    """Return a filter for the turns of a trace's conversation, or None if the trace is not a turn of one.
+    """Return a filter for all turns of the conversation that a trace belongs to. `top` is the row of its top span.
 
-    `top` is the row of the trace's top span.
+    Return None if the trace has no conversation, or if it is a replay, a fork or a shadow.
     """
     if not top.get("conversation") or top["purpose"] in names.COPY_PURPOSES:
         return None

@@ -33,7 +33,8 @@ class ReleaseCount:
 class ReleaseTask:
     """A task of the baseline or the candidate release.
 
-    `stands_for` is the number of tasks from which it was picked: those of its user or conversation in the same period.
+    Only one task is picked for each user or conversation. `stands_for` is the number of tasks that this user or
+    conversation had in the period from which the task was picked, including the task itself.
     """
 
     is_candidate: bool

@@ -96,7 +96,8 @@ def run_sql(snapshot: Snapshot, query: str, max_rows: int, first_rows: int | Non
 def _checked(snapshot: Snapshot, query: str, limit: int) -> str:
     """Return the SQL to run for a user's query. Raise CheckreinError unless it is one query that only reads.
 
-    DuckDB runs a PIVOT at once, before a limit can be applied to the result. So its SQL gets `limit` in the text.
+    If a PIVOT does not list its values, DuckDB runs it at once, before the caller can limit the number of rows. So such
+    a query is returned with a LIMIT of `limit` rows in its text.
     """
     is_expanded = _statement_types(snapshot, query) == [duckdb.StatementType.MULTI]
     query = without_ending(query)

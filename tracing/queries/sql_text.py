@@ -1,4 +1,7 @@
-"""Changes to the text of a user's query. They rely on DuckDB's tokenizer, which knows its strings and comments."""
+"""Functions that rewrite the text of a user's SQL query.
+
+They use DuckDB's tokenizer, so they never mistake the content of a string or a comment for SQL.
+"""
 
 from dataclasses import dataclass, field
 
@@ -20,7 +23,7 @@ class _SqlToken:
 
 @dataclass
 class _BracketLevel:
-    """What has been read of a PIVOT within one pair of brackets."""
+    """The parser's state within one pair of brackets: whether it is in a PIVOT, and that PIVOT's columns so far."""
 
     is_pivot: bool = False
     columns: list[list[_SqlToken]] = field(default_factory=list)  # the items after ON, without their nested tokens
@@ -34,10 +37,11 @@ def without_ending(query: str) -> str:
 
 
 def with_listed_pivot_values(query: str) -> str:
-    """Return `query` with a made-up IN list for each PIVOT column whose values DuckDB would have to look up.
+    """Return a variant of `query` that can be checked for writes, although `query` has a PIVOT. Do not run the variant.
 
-    DuckDB expands such a PIVOT into several statements, and does not show their parse trees. The returned query is one
-    statement, whose tree can be checked instead. Text is only added, so that tree has every part of `query`.
+    If a PIVOT does not list the values of a column, DuckDB expands the query into several statements, and does not show
+    their parse trees. The variant has a made-up IN list for each such column, so it stays one statement with one parse
+    tree. No text is removed, so that tree has every part of `query`.
     """
     text = query.encode()
     levels, additions = [_BracketLevel()], []
@@ -65,7 +69,10 @@ def with_listed_pivot_values(query: str) -> str:
 
 
 def _list_values(column: list[_SqlToken], text: bytes) -> list[tuple[int, bytes]]:
-    """Return the `(position, text)` additions that give one item after a PIVOT's ON a list of values."""
+    """Return the insertions into `text` that give one PIVOT column a made-up IN list, each as `(position, new text)`.
+
+    `column` has the tokens of one item after the PIVOT's ON. Return an empty list if the item already lists its values.
+    """
     words = [token.word for token in column]
     if words[-3:] == ["in", "(", ")"]:  # the brackets hold a list, or else a subquery
         inside = _tokens(text[column[-2].end : column[-1].start])

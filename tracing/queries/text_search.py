@@ -1,8 +1,9 @@
-"""The SQL condition that a span has a given text in what people, models and tools wrote.
+"""Text search: the SQL condition that a span's messages, tool calls or error contain a given text.
 
-Messages are stored as their senders encoded them, which is often JSON within JSON. So one regular expression finds the
-text in any of its escaped forms. In the few values where it does, a second one removes the keys, role names and other
-parts of the encoding that could have matched, and the text is looked for again.
+Messages are stored as their senders encoded them, which is often JSON within JSON. So the search has two passes. The
+first finds the text in any of its escaped forms, with a regular expression. That can also match a part of the encoding,
+such as a key or a role's name. So, in the few values that matched, the second pass removes those parts and looks for
+the text again.
 """
 
 import re
@@ -51,9 +52,9 @@ _UNSEARCHED = (names.REPLY, "llm.invocation_parameters", "model_request_paramete
 
 
 def has_text(text: str) -> tuple[Any, ...]:
-    """Return `(sql, *parameters)` for the condition that a row of `stored` has `text`.
+    """Return `(sql, *parameters)` for the condition that a span, as a row of the view `stored`, contains `text`.
 
-    Case is ignored, and any whitespace matches any other.
+    Letter case is ignored, and any run of whitespace matches any other.
     """
     wanted, encoding = f"(?i){_pattern(text)}", f"(?i){_encoding(text)}"
     tests = (
@@ -70,7 +71,7 @@ def _pattern(text: str) -> str:
 
 
 def _letter(letter: str) -> str:
-    """Return a pattern for one character: as it is, or escaped any number of times."""
+    """Return a regex that matches the character `letter`, either as it is or after any number of rounds of escaping."""
     plain = letter if letter.isascii() and letter.isalnum() else _ESCAPES.get(letter, rf"\x{{{ord(letter):x}}}")
     if letter.isascii() and letter.isprintable() and letter not in _ESCAPED_AS_CODES:
         return plain
@@ -80,9 +81,10 @@ def _letter(letter: str) -> str:
 
 
 def _encoding(text: str) -> str:
-    """Return a pattern for the parts of a message's encoding in which `text` could be found.
+    """Return a regex for the parts of a stored message that must be removed before `text` is searched for.
 
-    Parts that cannot hold the text are left out, since each match takes time.
+    Those parts belong to the message's encoding and not to its content: keys, role names, generated ids and so on. To
+    save time, the regex leaves out most parts that could not contain `text` anyway.
     """
     word = text.strip(" \"':,{}[]").lower()
     parts = [rf'"(?:{"|".join(map(_pattern, _UNSEARCHED))})":"(?:[^"\\]|\\.)*"']

@@ -155,14 +155,21 @@ class Store(Service):
 
     @operation("read")
     def conversations(self, query: TraceQuery) -> ConversationPage:
-        """Return a page of the conversations in which a turn matches, each with totals over all of its turns."""
+        """Return a page of the conversations that have at least one turn which matches the query's filter.
+
+        Each conversation's totals cover all of its turns, including those that do not match.
+        """
         from ..queries.conversations import conversation_page
 
         return self._with_snapshot(lambda snapshot: conversation_page(snapshot, query))
 
     @operation("read")
     def related(self, trace_id: str, turns: Filter | None) -> RelatedTraces:
-        """Return the replays, forks and shadows of a trace, and its place among the tasks that `turns` selects."""
+        """Return the replays, forks and shadows of the trace `trace_id`, and the trace's position in its conversation.
+
+        `turns` is a filter that selects that conversation's turns, as `turns_around` returns it. If it is None, no
+        position is returned.
+        """
         from ..queries.conversations import related_traces
 
         return self._with_snapshot(lambda snapshot: related_traces(snapshot, trace_id, turns))
@@ -227,13 +234,19 @@ class Store(Service):
         return self._with_snapshot(lambda snapshot: outcomes(snapshot, trace_ids))
 
     def traces_after(self, wanted: Filter, bookmark: TraceBookmark | None, limit: int) -> ListedTraces:
-        """Return the next matching traces, newest first. It has no `@operation`, since only the server calls it."""
+        """Return up to `limit` matching traces, newest first, continuing from the previous page's `bookmark`.
+
+        This is not an `@operation`, because only the server calls it.
+        """
         from ..queries.listings import traces_after
 
         return self._with_snapshot(lambda snapshot: traces_after(snapshot, wanted, bookmark, limit))
 
     def scores_after(self, wanted: ScoreFilter, last: Place | None, limit: int) -> list[Score]:
-        """Return the next matching scores, oldest first. It has no `@operation`, since only the server calls it."""
+        """Return up to `limit` matching scores, oldest first, continuing after the score whose time and id are `last`.
+
+        This is not an `@operation`, because only the server calls it.
+        """
         from ..queries.listings import scores_after
 
         return scores_after(self._storage.scores, wanted, last, limit)

@@ -23,14 +23,20 @@ _PYTHON_OBJECT = re.compile(r"<[\w.]+ (?:\S+ )?at 0x|\[?[A-Z]\w+\((?:\w+=|\))|\w
 def user_words(input: Any) -> str | None:
     """Return what the user wrote in a span's `input`, or None if it seems to hold no such text.
 
-    In a structure, that is a field with a name such as `question`, or else the last user message, or else every text of
-    several words.
+    If `input` is structured, such as a dict, the result is the first of these that exists:
+
+    1. The text in a field with a name such as `question`.
+    2. The last user message.
+    3. All the strings in `input` that have more than one word, joined together.
     """
     return _words(input, 0)
 
 
 def fields_text(input: Any) -> str | None:
-    """Return a structured `input` as text such as "city: Oslo, days: 3", or None if it has no values."""
+    """Return a structured `input` as text such as "city: Oslo, days: 3".
+
+    Return None if `input` is not a dict, a list or the JSON of one, or if it has no values that may come from the user.
+    """
     value = _parse(input)
     if not isinstance(value, dict | list) or crewai.is_agent_setup(value):
         return None
@@ -62,7 +68,11 @@ def _words(value: Any, depth: int) -> str | None:
 
 
 def _named_words(value: Any, depth: int) -> str | None:
-    """Return `value` if it is text, and otherwise the text in one of its `_FIELDS` or in its last user message."""
+    """Return the user's words in `value`, or None if they are not found.
+
+    A plain string is itself taken as the user's words, unless it looks like a Python object's repr. In a dict or a
+    list, the words are looked for in the fields named in `_FIELDS`, and then in the last user message.
+    """
     value = _parse(value)
     if isinstance(value, str):
         return crewai.task_in_prompt(value) if value.strip() and not _PYTHON_OBJECT.match(value) else None

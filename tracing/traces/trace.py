@@ -148,7 +148,7 @@ class TraceSpan:
 
     @property
     def is_replaced(self) -> bool:
-        """Whether the span is a tool call in a fork, with a result that a person supplied."""
+        """Whether the span is a tool call whose result was supplied when the trace was forked, as with `--result`."""
         return names.REPLACED in self.span.attributes
 
     @property
