@@ -199,6 +199,7 @@ def test_a_link_that_is_copied_in_berlin_shows_the_same_tasks_in_new_york():
             period = page.url
             page.get_by_role("link", name="Cost", exact=True).click()
             tab.sees("2 tasks cost")
+            page.wait_for_selector(".js-plotly-plot .barlayer .point:visible")
             page.locator(".js-plotly-plot .barlayer .point").first.click(force=True)
             tab.sees("1 task matches")
             tab.sees("Task 2.", within=".cr table")

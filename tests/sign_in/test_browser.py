@@ -83,6 +83,9 @@ def test_a_person_signs_in_decides_and_signs_out_through_a_proxy(project, monkey
         assert outsider.request("GET", download.value.url, headers=copied).status in (403, 404)  # 404 once redrawn
         tab.sees("other", within=".cr .visitor .projects b")
         provider.configure(server, "[sign_in.roles.support]\ngroups = ['support']")
+        tab.sees("has no role in the project other", within=".cr .problem")
+        page.locator(".cr .visitor .projects").get_by_role("link", name="default").click()
+        tab.settle()
         expect(page.locator(".cr .visitor .projects")).to_have_count(0, timeout=PATIENCE_MS)
         tab.settle()
 

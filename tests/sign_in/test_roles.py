@@ -113,6 +113,7 @@ def test_a_role_opens_only_its_project(roles, project):
 
     roles(f"addresses = ['{ANN}']")
     page.app.session_state["typed"] = "for the shop"
+    del page.app.query_params["project"]  # as when she opens an address that names no project
     page.app.run()
     assert "asks to call refund" in page.text and "typed" not in page.app.session_state
 

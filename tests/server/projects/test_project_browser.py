@@ -10,7 +10,7 @@ from support.browser import browser
 from support.in_process import checkrein
 from support.otlp import send
 from support.projects import create_project, on_host
-from support.server import Server
+from support.server import Server, eventually
 from support.spans import task
 
 
@@ -31,16 +31,23 @@ def test_a_key_opens_only_its_own_project_until_that_is_deleted(project):
             with page.expect_download() as download:
                 page.get_by_role("button", name="Download CSV").click()
             cookie = "; ".join(f"{each['name']}={each['value']}" for each in page.context.cookies())
-            return download.value.path().read_text(encoding="utf-8-sig"), download.value.url, cookie
+            return download.value.path().read_text(encoding="utf-8-sig"), cookie
 
-        our_csv, _, our_cookie = sign_in_and_download(host)
+        our_csv, our_cookie = sign_in_and_download(host)
         page.goto("about:blank")
         page.context.clear_cookies()
-        their_csv, address, their_cookie = sign_in_and_download(shop)
+        their_csv, their_cookie = sign_in_and_download(shop)
         assert [re.findall(r"\w+-agent", text) for text in (our_csv, their_csv)] == [["our-agent"], ["their-agent"]]
-        with urllib3.PoolManager(retries=False) as pool:
-            replies = [pool.request("GET", address, headers={"Cookie": each}) for each in (their_cookie, our_cookie)]
-        assert [reply.status for reply in replies] == [200, 403]
+
+        def statuses_of_a_download():
+            with page.expect_download() as download:
+                page.get_by_role("button", name="Download CSV").click()
+            with urllib3.PoolManager(retries=False) as pool:
+                url = download.value.url
+                found = [pool.request("GET", url, headers={"Cookie": c}).status for c in (their_cookie, our_cookie)]
+            return 404 not in found and found  # Streamlit deletes the file after a few seconds
+
+        assert eventually(statuses_of_a_download) == [200, 403]
         tab.sees("shop", within=".cr .visitor")
         assert "project=shop" in page.url
 

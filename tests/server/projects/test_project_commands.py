@@ -220,6 +220,7 @@ def test_a_request_that_outlives_its_project_reaches_no_project_of_the_same_name
     (clean_up,) = (job._replace(pause_seconds=0.01) for job in JOBS if job.name == "projects")
     with running_jobs([clean_up]):
         eventually(lambda: not old.home.exists())
+    eventually(lambda: all(each.name != "checkrein-projects" for each in threading.enumerate()))
     with inside("shop"):
         assert (total().input_tokens, find_caller(secret)) == (1000, None)
 
