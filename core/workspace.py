@@ -120,15 +120,14 @@ def per_workspace(
     """Return a cached version of `function`, whose first argument is a workspace.
 
     The results are stored on that `Workspace` object. So, unlike in a cache of fixed size, no result is evicted when a
-    server has many projects. Pass any other arguments by position, because keyword arguments are not part of the cache
-    key.
+    server has many projects.
 
     With `until_idle`, the results are dropped by `Workspace.release`, which is called when a project is idle. Use
     `until_idle` for any large result.
     """
 
     def cached(workspace: Workspace, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        kept, key = workspace._kept_until_idle if until_idle else workspace._kept, (function, *args)
+        kept, key = workspace._kept_until_idle if until_idle else workspace._kept, (function, args, *kwargs.items())
         return cast(T, kept[key] if key in kept else kept.setdefault(key, function(workspace, *args, **kwargs)))
 
     return cached

@@ -92,7 +92,7 @@ def _code_elsewhere(source: Path | None) -> set[Path]:
     for record in (each for folder in sys.path for each in Path(folder).glob("*.dist-info/direct_url.json")):
         with suppress(OSError, ValueError, KeyError):
             origin = json.loads(record.read_bytes())
-            if origin["dir_info"]["editable"] and not record.parent.name.startswith("checkrein"):
+            if origin["dir_info"]["editable"] and not record.parent.name.startswith(("checkrein-", "checkrein_sdk-")):
                 folders.append(Path(url2pathname(urlsplit(origin["url"]).path)))
     tree = _repository_root(Path.cwd()) or Path.cwd().resolve()
     return {
