@@ -84,4 +84,4 @@ def sign_in_settings() -> SignInSettings:
         return host_workspace().settings.sign_in
     except CheckreinError as error:  # the visitor may be a stranger, who must not see the settings
         logging.getLogger(__name__).error(str(error))
-        raise AccessError("The server's settings have an error. Any checkrein command there shows it.") from error
+        raise AccessError("The server's settings have an error. Run any checkrein command there to see it.") from error

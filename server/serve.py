@@ -87,7 +87,7 @@ def serve(
     destination: Destination
     if ingest_only:
         destination = receiver = IngestOnly()
-        agents, jobs = [], [PeriodicJob("terms", receiver.refresh, REFRESH_SECONDS, per_project=False)]
+        agents, jobs = [], [PeriodicJob("refresh", receiver.refresh, REFRESH_SECONDS, per_project=False)]
     else:
         os.environ.pop(URL_VARIABLE, None)
         destination, agents, jobs = WorkspaceDestination(), list(settings.targets), JOBS
@@ -96,7 +96,7 @@ def serve(
     if needs_keys and not destination.has_keys():
         owner = "the main server" if ingest_only else destination.name
         raise CheckreinError(
-            f"Serving on {host} needs API keys here, and {owner} has none. "
+            f"With this address and these settings, the server needs API keys, and {owner} has none. "
             "Make one with `checkrein keys create NAME --scope ingest`, and start again."
         )
     context = ServerContext(Access(needs_keys, destination.find_key), RequestExecutor(max_body_bytes), destination)

@@ -58,7 +58,7 @@ def _list_address(file: DatasetFile) -> str:
 
 def _sentence(case: Case, runs: list[RunExcerpt]) -> Content:
     own = sum(bool(own_trials(case, run)) for run in runs)
-    others = f"{plural(len(runs) - own, 'run')} had other content under its id." if own < len(runs) else None
+    others = f"{plural(len(runs) - own, 'run')} used a different version of it." if own < len(runs) else None
     return [f"{shorten(case.id, 60)} is in {plural(own, 'run') if own else 'no run'}. ", tag("span.light", others)]
 
 
@@ -84,7 +84,7 @@ def _draw_form(file: DatasetFile, case: Case) -> None:
         file.remove(case.id)
         return ActionResult(f"Removed {shorten(case.id, 60)} from {file.path.name}.", partial(_list_address, file))
 
-    show(heading("The case", "After an edit, earlier results do not count as its own."))
+    show(heading("The case", "After an edit, earlier results no longer count for this case."))
     with st.form(form.key, border=False, enter_to_submit=False):
         for number, (name, text) in enumerate(shown.items(), 1):
             label = name.capitalize() if name.lower() in FIELDS else f"Field {number}"  # a label is read as Markdown

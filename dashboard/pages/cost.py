@@ -175,7 +175,7 @@ def _successes(report: CostReport, success: ScoreBound | None, task_filter: Filt
     if is_filtered() or tasks.tasks < report.total.traces:
         total = use(Store).traces(TraceQuery(listed, limit=0)).total
         if total != tasks.successes:
-            remark = f"{total:,} {outcome}; the cost is from {tasks.successes:,} of {tasks.decided_tasks:,}"
+            remark = f"{total:,} {outcome}; this figure counts {tasks.successes:,} of them"
     return remark, address
 
 

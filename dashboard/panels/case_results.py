@@ -12,7 +12,7 @@ from ..charts import version_of
 from ..elements import badge, link, text_block, version
 from ..markup import Content, Html, tag
 
-_OTHER_CONTENT = "The case had other content in this run, so the result is not its own."
+_CASE_CHANGED = "This run used a different version of the case, so its result does not apply."
 
 
 def own_trials(case: Case, run: RunExcerpt) -> list[Trial]:
@@ -23,12 +23,12 @@ def own_trials(case: Case, run: RunExcerpt) -> list[Trial]:
 def result_badge(case: Case, run: RunExcerpt) -> Content:
     """Return a badge that shows the primary score of `case` in `run`, or "-" if the run does not have the case.
 
-    If the run has the case's id but with different content, as after an edit, the badge says "other content" and shows
+    If the run has the case's id but with different content, as after an edit, the badge says "case changed" and shows
     no score.
     """
     if not (trials := own_trials(case, run)):
         is_changed = any(trial.case == case.id for trial in run.trials)
-        return badge("other content", hint=_OTHER_CONTENT) if is_changed else "-"
+        return badge("case changed", hint=_CASE_CHANGED) if is_changed else "-"
     name = next(iter(run.info.scores), "")
     if not (values := [value for trial in trials if (value := trial.score(name)) is not None]):
         return badge("not run") if all(trial.error == NOT_RUN for trial in trials) else badge("missing", "warn")
@@ -54,7 +54,7 @@ def result_card(case: Case, run: RunExcerpt) -> Html:
     else:
         then = {"Its input then": trial.goal or trial.input, "Its expected value then": trial.expected}
         fields = [[tag("span", words), text_block(value)] for words, value in then.items() if value is not None]
-        body = [tag("div.muted", _OTHER_CONTENT, tag("div.fields", fields))]
+        body = [tag("div.muted", _CASE_CHANGED, tag("div.fields", fields))]
     return tag(
         "div.card",
         tag(

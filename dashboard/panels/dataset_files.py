@@ -52,7 +52,7 @@ def open_dataset(name: str) -> DatasetFile:
 def read_only_note(file: DatasetFile) -> Html | None:
     """Return a note that says why `file` cannot be edited in the dashboard, or None if it can be edited."""
     formats = "Cases can be edited and removed here in JSONL, JSON, CSV and TSV files."
-    return tag("p.warning", f"This file is only shown. {file.read_only} {formats}") if file.read_only else None
+    return tag("p.warning", f"This file cannot be edited here. {file.read_only} {formats}") if file.read_only else None
 
 
 def add_cases(name: str, trace_ids: Sequence[str], keep_output: bool = False) -> tuple[AddedCases, str]:

@@ -40,7 +40,7 @@ def refund(order_id: str, amount: float) -> str:
 def demo_banner() -> None:
     """Mark the page as simulated, if the dashboard shows the demo's workspace."""
     if current_workspace().is_demo:
-        text = "This is the demo, a made-up shop, kept apart from your own data. `checkrein demo COMMAND` works on it."
+        text = "This is the demo. Its shop, customers and labels are made up. `checkrein demo COMMAND` works on it."
         show(tag("div.byline.demo", badge("Simulated", "warn"), tag("span.muted", with_code(text))))
 
 

@@ -253,7 +253,7 @@ def _changed_file(files: OtherFiles, earlier: RunInfo) -> str:
     name = files.changed_since(earlier.created_ns) or "a file that git does not track, or a package,"
     return (
         f"{name} has changed since {earlier.name}, and the target may read it. "
-        "If it is only output, keep it in a folder named logs, or outside the project"
+        "If the target never reads that file, move it to a folder named logs, or out of the project"
     )
 
 

@@ -218,7 +218,7 @@ def test_the_tiles_of_overview_and_cost_equal_their_lists(spend):
     shown = {"Tasks 6 all finished": 6, "Failed 16.7% 1 task": 1, "ok 60.0% 2 of 5 scored 0": 2}
     assert tiles(View(), *shown) == shown
     assert [*tiles(View(score="rating>1", status="completed"), "1 of 2 scored 0", "Failed").values()] == [1]
-    assert [*tiles(View(page="cost"), "5 completed; the cost is from 4 of 5").values()] == [5]
+    assert [*tiles(View(page="cost"), "5 completed; this figure counts 4 of them").values()] == [5]
     assert [*tiles(View(page="cost", success="ok", score="rating>1"), "1 of 2 have ok").values()] == [1]
 
 

@@ -67,10 +67,12 @@ def test_each_case_has_its_results_over_runs_and_an_edited_one_has_none_of_its_e
     assert "three is in 2 runs." in case.text
     case.fill("Expected", "3").press("Save")
     assert SUMS.read_bytes() == ROWS.replace(b",4,", b",3,")
-    assert "three is in no run. 2 runs had other content" in case.text and "Its expected value then4" in case.text
+    assert (
+        "three is in no run. 2 runs used a different version" in case.text and "Its expected value then4" in case.text
+    )
     assert not re.search("pass|fail", case.text)
     run("again")
-    assert results(View(page="datasets"))["three"] == ["pass", "other content", "other content"]
+    assert results(View(page="datasets"))["three"] == ["pass", "case changed", "case changed"]
     assert results(View(page="datasets"))["two"] == ["pass", *before["two"]]
 
 
@@ -109,7 +111,7 @@ def test_a_file_that_cannot_be_rewritten_is_only_shown_and_a_broken_one_leaves_t
     assert "broken.jsonl cannot be read" in page.text and "line 1" in page.text
     page.fill("Dataset", "notes.yaml").app.run()
     case = page.follow("Hi")
-    assert "only shown" in page.text and "only shown" in case.text and "contains" in case.text
+    assert "cannot be edited here" in page.text and "cannot be edited here" in case.text and "contains" in case.text
     assert not case.app.button and not case.app.text_area
 
 
@@ -205,7 +207,7 @@ def test_from_a_trace_to_a_case_that_is_run_edited_and_removed():
         tab.sees("is in 1 run")
         page.get_by_label("Expected").fill("4")
         page.get_by_role("button", name="Save", exact=True).click()
-        tab.sees("1 run had other content")
+        tab.sees("1 run used a different version")
         assert load_dataset(path).cases[1].expected == "4"
 
         page.get_by_role("button", name="Remove").click()

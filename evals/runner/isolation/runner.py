@@ -159,7 +159,7 @@ class IsolatedRunner(TrialRunner):
                 shared = shorten(", ".join(revision.checkout.shared), 300)
                 print_note(f"{name} uses these from the working tree, because git does not track them: {shared}")
             if linked := ", ".join(revision.checkout.linked_data):
-                print_note(f"These are too large to copy, so what {name} writes to them stays there: {linked}")
+                print_note(f"These cannot be copied, so if {name} writes to them, it changes your own files: {linked}")
             found = [(_prompt_in(revision, ref), ref) if ref else (None, None) for ref in prompts]
             files = {id(prompt): str(ref) for prompt, ref in found if given and _is_file(ref)}
             own = every_version([prompt for prompt, _ in found], models, params)

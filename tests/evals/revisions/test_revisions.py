@@ -166,7 +166,7 @@ def test_what_a_revision_writes_to_an_ignored_folder_reaches_no_other_revision(c
 
     assert outputs(evaluate("agent.py:answer", ONE, rev=["main", "."])) == ["the old", "the new"]
     assert Path("index/answer").read_text() == "the new"
-    assert "what main writes to them stays there: weights" in " ".join(capsys.readouterr().err.split())
+    assert "if main writes to them, it changes your own files: weights" in " ".join(capsys.readouterr().err.split())
 
 
 @slow
