@@ -32,10 +32,10 @@ _TOKEN, _TICKET, _VISITOR = "token", "ticket", "visitor"  # in Streamlit's sessi
 
 
 def admit() -> bool:
-    """Return whether the visitor may view the dashboard. If the dashboard needs no sign-in, return True.
+    """Return whether the visitor may view the dashboard, which is always True if it needs no sign-in.
 
-    Otherwise, also draw a line that shows who is signed in. A visitor who is refused sees the sign-in form, or the
-    reason why they have no access.
+    If it needs sign-in, an admitted visitor is shown who is signed in. Any other visitor is shown the sign-in form, or
+    the reason why they have no access.
     """
     if not requires_sign_in():
         return True

@@ -33,9 +33,10 @@ ModeKind = Literal["production", "eval", "replay", "fork", "shadow"]
 
 
 class RecordedRun(Protocol):
-    """What the code for limits and for the context window can ask about the recorded task, in a replay or a fork.
+    """A view of the recorded task, during a replay or a fork.
 
-    `replays.playback.Playback` implements this.
+    The code that enforces limits reads this view, and so does the code that manages the context window.
+    `replays.playback.Playback` implements it.
     """
 
     def plays(self, path: StepPath) -> bool:

@@ -292,10 +292,12 @@ def compute_metrics(
 def plan_sample_size(sample: PairedSample, margin: float | None, candidates: int) -> SampleSizePlan | None:
     """Estimate how many cases would give a clear answer, by power analysis. Return None if there is too little data.
 
-    The plan aims to detect a change of `margin`. With no margin, it aims to detect `DEFAULT_EFFECT` times the score's
-    range. The observed change is normally not used, because in an inconclusive result it is mostly noise. But an
-    observed loss may be so large that it leaves a gate undecided. The question is then whether that loss is real, so
-    the plan aims to detect half of the observed loss.
+    If `margin` is given, the plan aims to detect a change of that size. Without a margin, the plan normally aims to
+    detect `DEFAULT_EFFECT` times the score's range. It ignores the observed change, which in an inconclusive result is
+    mostly noise.
+
+    There is one exception without a margin. If the observed loss is so large that it leaves a gate undecided, the plan
+    aims to detect half of that loss.
 
     `candidates` is the number of candidates being compared. The significance level is divided by that number.
     """

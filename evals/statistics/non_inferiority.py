@@ -62,7 +62,8 @@ class NonInferiorityTest:
 
         The array holds the evidence as it stood after each unit, and larger values are stronger. If the canary is
         really worse by `margin` or more, the chance that the evidence ever reaches 1/alpha is at most alpha. That holds
-        because the evidence never exceeds the highest e-value of the betting test so far.
+        because the evidence never exceeds the highest wealth that the bets have reached. By Ville's inequality, that
+        wealth reaches 1/alpha with a probability of at most alpha.
         """
         gain = self._chance * (1 - self._chance) * margin - (self._canary - self._chance) * self._residual
         stakes = _best_stake(margin, self._chance, self._variance[:-1], self._outlier[:-1])

@@ -164,8 +164,8 @@ def _with_expiry(question: Question) -> Question:
 def find_visible(db: sqlite3.Connection, prefix: str) -> sqlite3.Row:
     """Return the row of the task whose id starts with `prefix`, or raise if the caller's API key may not see it.
 
-    A key with the `read` scope sees every task, and one with the `run` scope sees hosted tasks. Any key sees the tasks
-    that it started.
+    A key with the `read` scope sees every task. A key with the `run` scope sees hosted tasks, but only by their full
+    id. Any key sees the tasks that it started.
     """
     caller = current_caller()
     if caller.has("read") or (caller.has("run") and is_hosted(db, prefix)):

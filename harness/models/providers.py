@@ -1,4 +1,7 @@
-"""Look up a model by its name, such as `openai:gpt-6-luna`. A new provider's prefix is added here."""
+"""Look up a model by its name, such as `openai:gpt-6-luna`.
+
+To add a provider, add its prefix here, and list the parameters that it accepts in `hosted.py`.
+"""
 
 import functools
 from collections.abc import Callable

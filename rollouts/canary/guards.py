@@ -1,6 +1,7 @@
 """The guards of a canary. Each maps a task's outcome to a loss from 0 to 1, where higher is worse.
 
-To add a guard, write a function that returns a `CanaryGuard`, and list it in `build_guards`.
+To add a guard, write a function that returns a `CanaryGuard`, and list it in `build_guards`. Also add its name to
+the built-in guards in `rollouts/plan.py`.
 """
 
 from collections.abc import Callable, Sequence

@@ -47,8 +47,8 @@ class Arrivals:
     """How fast tasks and new units arrive.
 
     Attributes:
-        tasks: Task counts in increasing order, starting at 0.
-        units: `units[i]` is the number of distinct units among `tasks[i]` consecutive tasks.
+        tasks: The x values of a curve that says how many distinct units a stretch of traffic has. They rise from 0.
+        units: The y values of that curve: `tasks[i]` consecutive tasks come from `units[i]` distinct units.
         tasks_per_second: The rate of tasks.
         delay_seconds: The time from a unit's first task until the unit is tested.
     """
