@@ -52,11 +52,10 @@ def test_only_the_bytes_of_the_cell_or_the_case_change(name):
 
     read_dataset_file(file.path).remove("b")
     assert Path(name).read_bytes() == (FILES[name].partition("<")[0] + FILES[name].partition(">")[2]).encode()
-    for left in (["c"], []):
+    for left in [["c"]] if name == "nested.json" else [["c"], []]:  # the last case of a nested list cannot be removed
         file = read_dataset_file(file.path)
         file.remove(file.cases[0].id)
-        if left or name != "nested.json":  # an empty list among other lists is not known to be that of the cases
-            assert [case.id for case in read_dataset_file(file.path).cases] == left
+        assert [case.id for case in read_dataset_file(file.path).cases] == left
     assert [path.name for path in Path().iterdir()] == [name]
 
 
