@@ -10,6 +10,7 @@ import re
 from typing import Any
 
 from .. import names
+from ..dialects.tables import FIRST_TOKEN_EVENTS
 
 _SEARCHED = ("input", "output", "content", "events", "status_message")
 _MAX_NAME = 80  # characters; a longer text is not looked for in keys and ids
@@ -37,7 +38,7 @@ _FIXED_VALUES = {
     "type": _TYPES,
     "(?:finish|stop)_?reason": _FINISH_REASONS,
     "object": ("chat.completion", "chat.completion.chunk", "response"),
-    "name": (*(f"gen_ai.{role}.message" for role in _ROLES), "gen_ai.choice"),
+    "name": (*(f"gen_ai.{role}.message" for role in _ROLES), "gen_ai.choice", *FIRST_TOKEN_EVENTS),
 }
 _CLASS_PATH = ("langchain", "schema", "messages", *(f"{role}message" for role in ("system", "human", "ai", "tool")))
 # The fields of a message object, as its Python repr shows them. Any other `name=` may be what someone wrote.
@@ -93,7 +94,7 @@ def _encoding(text: str) -> str:
         return rf"{_QUOTE}(?:[\w.]*\.)?(?:{key}){_QUOTE}:{_SPACE}*{value}"
 
     def quoted(values: tuple[str, ...]) -> str | None:
-        holding = [_pattern(value) for value in values if word in value]
+        holding = [_pattern(value) for value in values if word in value.lower()]
         return f"{_QUOTE}(?:{'|'.join(holding)}){_QUOTE}" if holding else None
 
     pairs = [pair(key, value) for key, values in _FIXED_VALUES.items() if (value := quoted(values))]

@@ -29,7 +29,7 @@ RULES = (
     "storage/simple_traces.py",
     "storage/sums.py",
 )
-ONLY_FOR_DISPLAY = ("content.py", "__init__.py", "evaluations.py", "documents.py")  # these fill no stored column
+ONLY_FOR_DISPLAY = ("content.py", "crewai.py", "__init__.py", "evaluations.py", "documents.py")  # they fill no column
 RECORDED = (2, "77631bb8a74bb6fa")
 
 
